@@ -1,0 +1,145 @@
+/* Numbers the files that are mapped, and tells user space of each new one. */
+#pragma once
+
+#include "events.h"
+#include "mappings.h"
+
+#define MAX_PATH_STEPS 48
+
+/* The size and time tell apart a program that was rebuilt in place. */
+struct file_key {
+	u64 inode;
+	u64 size;
+	u64 modified;
+	u32 device;
+	u32 generation;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1 << 13);
+	__type(key, struct file_key);
+	__type(value, u32);
+} files SEC(".maps");
+
+u32 files_numbered;
+
+static __always_inline u64 modified_ns(struct inode *inode)
+{
+	struct inode___6_7 *hidden = (void *)inode;
+	struct inode___5_17 *plain = (void *)inode;
+
+	if (bpf_core_field_exists(inode->i_mtime_sec))
+		return BPF_CORE_READ(inode, i_mtime_sec) << 30 | BPF_CORE_READ(inode, i_mtime_nsec);
+	if (bpf_core_field_exists(hidden->__i_mtime))
+		return BPF_CORE_READ(hidden, __i_mtime.tv_sec) << 30 |
+		       BPF_CORE_READ(hidden, __i_mtime.tv_nsec);
+	return BPF_CORE_READ(plain, i_mtime.tv_sec) << 30 | BPF_CORE_READ(plain, i_mtime.tv_nsec);
+}
+
+struct path_cursor {
+	struct file_event *event;
+	struct dentry *dentry;
+	struct mount *mount;
+};
+
+static long append_component(u32 step, struct path_cursor *at)
+{
+	struct dentry *dentry = at->dentry, *parent = BPF_CORE_READ(dentry, d_parent);
+	struct mount *mount = at->mount;
+	u32 len = at->event->path_len;
+	long added;
+
+	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
+		at->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		at->mount = BPF_CORE_READ(mount, mnt_parent);
+		return at->mount == mount;
+	}
+	if (len >= PAGE_SIZE)
+		return 1;
+	added = bpf_probe_read_kernel_str(at->event->path + len, 256, BPF_CORE_READ(dentry, d_name.name));
+	at->event->path_len = len + (added > 0 ? added : 0);
+	at->dentry = parent;
+	return parent == dentry;
+}
+
+/* The path lets user space find a file whose process has already gone. */
+static __always_inline bool announce_file(u32 id, struct mapping *mapping)
+{
+	struct file_event *event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
+	struct file *file = (void *)mapping->file;
+	struct path_cursor cursor = {
+		.event = event,
+		.dentry = BPF_CORE_READ(file, f_path.dentry),
+		.mount = (void *)BPF_CORE_READ(file, f_path.mnt) - offset_in_kernel(struct mount, mnt),
+	};
+	u64 owner = bpf_get_current_uid_gid();
+
+	if (!event)
+		return false;
+	event->header = new_header(EVENT_FILE, bpf_get_current_task_btf());
+	event->file = id;
+	event->uid = owner;
+	event->gid = owner >> 32;
+	event->start = mapping->start;
+	event->end = mapping->end;
+	event->path_len = 0;
+	cursor.event = event;
+	bpf_loop(MAX_PATH_STEPS, append_component, &cursor, 0);
+	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
+	return true;
+}
+
+/* The id of the file behind a mapping. A new file is announced if `announce` is set. */
+__noinline u32 file_id(struct mapping *mapping, int announce)
+{
+	struct file_key key;
+	struct inode *inode;
+	struct file *file;
+	u32 *known, id;
+
+	if (!mapping)
+		return FILE_UNKNOWN;
+	file = (void *)mapping->file;
+	inode = BPF_CORE_READ(file, f_inode);
+	key.inode = BPF_CORE_READ(inode, i_ino);
+	key.size = BPF_CORE_READ(inode, i_size);
+	key.modified = modified_ns(inode);
+	key.device = BPF_CORE_READ(inode, i_sb, s_dev);
+	key.generation = BPF_CORE_READ(inode, i_generation);
+	known = bpf_map_lookup_elem(&files, &key);
+	if (known)
+		return *known;
+
+	id = FIRST_FILE_ID + __sync_fetch_and_add(&files_numbered, 1);
+	if (bpf_map_update_elem(&files, &key, &id, BPF_NOEXIST)) {
+		known = bpf_map_lookup_elem(&files, &key);
+		return known ? *known : FILE_UNKNOWN;
+	}
+	if (announce && !announce_file(id, mapping)) {
+		bpf_map_delete_elem(&files, &key);
+		return FILE_UNKNOWN;
+	}
+	return id;
+}
+
+/*
+ * User space maps a file and runs this, to learn the file's id. No other name for a file is the same
+ * on both sides: on overlayfs and btrfs, stat() reports another device than the mapping has.
+ */
+SEC("raw_tp")
+int identify_file(u64 *arguments)
+{
+	struct pid *pid = bpf_get_current_task_btf()->thread_pid;
+	u32 level = BPF_CORE_READ(pid, level);
+	struct upid *own = (void *)pid + offset_in_kernel(struct pid, numbers) +
+			   level * bpf_core_type_size(struct upid);
+	struct mapping mapping = {};
+
+	/* This is the only program that runs as the profiler, and it runs before all others. */
+	pid_namespace = (u64)BPF_CORE_READ(own, ns);
+	pid_level = level;
+	if (!find_mapping(arguments[0], &mapping) || !mapping.file)
+		return FILE_UNKNOWN;
+	return file_id(&mapping, false);
+}

@@ -1,0 +1,104 @@
+/* Follows the selection through fork, exec and exit. */
+#pragma once
+
+#include "events.h"
+
+static __always_inline void describe(struct task_event *event, enum event_kind kind,
+				     struct task_struct *task)
+{
+	*event = (struct task_event){
+		.header = new_header(kind, task),
+		.cpu_ns = task->se.sum_exec_runtime,
+	};
+	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(u64 *arguments)
+{
+	struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+	struct process new_process = {};
+	struct task_event event;
+
+	if (!process_of(parent))
+		return 0;
+	describe(&event, EVENT_FORK, child);
+	event.parent_pid = pid_of(parent);
+	event.parent_tid = tid_of(parent);
+	if ((event.header.pid != event.parent_pid &&
+	     bpf_map_update_elem(&processes, &event.header.pid, &new_process, BPF_ANY)) ||
+	    !send_now(&event, sizeof(event)))
+		count_loss(LOST_TASKS);
+	return 0;
+}
+
+/* The ring takes only sizes that the verifier can see, hence one instance for each. */
+static __always_inline void send_exec(struct task_struct *task, u64 len, const u64 room)
+{
+	struct exec_event *event = bpf_ringbuf_reserve(&events, sizeof(*event) + room, 0);
+	struct mm_struct *mm = task->mm;
+
+	if (!event) {
+		count_loss(LOST_TASKS);
+		return;
+	}
+	describe(&event->task, EVENT_EXEC, task);
+	barrier_var(len);
+	if (len > room)
+		len = room;
+	event->arguments_len = mm->arg_end - mm->arg_start;
+	event->len = bpf_probe_read_user(event + 1, len, (void *)mm->arg_start) ? 0 : len;
+	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
+}
+
+/* The command line and environment are copied here, as a short process is gone before /proc is read. */
+SEC("tp_btf/sched_process_exec")
+int on_exec(u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	struct process *process = process_of(task);
+	u64 len;
+
+	if (!process)
+		return 0;
+	*process = (struct process){};
+	len = task->mm->env_end - task->mm->arg_start;
+	if (len <= 16 << 10)
+		send_exec(task, len, 16 << 10);
+	else
+		send_exec(task, len, 256 << 10);
+	return 0;
+}
+
+SEC("tp_btf/task_rename")
+int on_rename(u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	struct task_event event;
+
+	if (!process_of(task))
+		return 0;
+	describe(&event, EVENT_RENAME, task);
+	bpf_probe_read_kernel_str(event.name, sizeof(event.name), (void *)arguments[1]);
+	if (!send(&event, sizeof(event)))
+		count_loss(LOST_TASKS);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	/* A process can outlive its main thread. */
+	bool is_last = task->signal->live.counter == 0;
+	struct task_event event;
+
+	if (!process_of(task))
+		return 0;
+	describe(&event, is_last ? EVENT_PROCESS_EXIT : EVENT_THREAD_EXIT, task);
+	if (is_last)
+		bpf_map_delete_elem(&processes, &event.header.pid);
+	if (!(is_last ? send_now(&event, sizeof(event)) : send(&event, sizeof(event))))
+		count_loss(LOST_TASKS);
+	return 0;
+}

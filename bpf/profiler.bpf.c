@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The one BPF object. Each header has one concern, and brings in those it builds on. */
+
+#include "calls.h"
+#include "loader.h"
+#include "processes.h"
+#include "sample.h"
+
+/* Reading user and kernel memory takes helpers that only GPL programs may call. */
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* The skeleton has Rust types only for what a variable or a map holds. */
+union {
+	struct stack_event stack;
+	struct copy_event copy;
+	struct file_event file;
+	struct task_event task;
+	struct exec_event exec;
+	struct call_event call;
+	enum event_kind kind;
+	enum stack_status status;
+	enum special_file special_file;
+	enum loss loss;
+	enum site_role role;
+	enum exit_condition condition;
+	enum limits limits;
+} exported_types SEC(".data.types");

@@ -1,0 +1,286 @@
+//! Pairs one thread's exits with its entries, by stack pointer.
+//!
+//! A call can end with no exit, by an exception or a longjmp. It can also seem to and then exit
+//! after all, when the thread switches to another stack and back. So a call whose frame is passed
+//! is set aside, and given up only when its frame is used again or the thread ends.
+
+use std::collections::BTreeMap;
+
+use bprof_recording::{Call, CallKind, Nanos};
+
+use super::{Completed, Paths};
+
+/// More calls than this set aside at once are given up, lowest frame first.
+const MAX_SET_ASIDE: usize = 1 << 14;
+/// How far out a library's own call looks for the call that the program made.
+const MAX_INTERNAL_DISTANCE: usize = 16;
+
+struct Open {
+    function: usize,
+    frame: u64,
+    start: Nanos,
+    /// When it was last known to be running.
+    seen: Nanos,
+    /// The path for calls within it. For a library's own call, that is its caller's.
+    path: usize,
+    is_internal: bool,
+    is_hooked: bool,
+    is_partial: bool,
+    values: Vec<i64>,
+}
+
+pub(super) struct Matcher {
+    thread: usize,
+    open: Vec<Open>,
+    set_aside: BTreeMap<u64, Open>,
+    last_event: Nanos,
+    /// Since when entries may have been missed. If they cannot have been, an exit without one is a
+    /// forked child leaving its parent's call, which the parent has counted.
+    blind_until: Option<Nanos>,
+}
+
+impl Matcher {
+    /// `attached_late` is when the probes came, if the thread may have been inside a call by then.
+    pub(super) fn new(thread: usize, attached_late: Option<Nanos>) -> Self {
+        Self {
+            thread,
+            open: Vec::new(),
+            set_aside: BTreeMap::new(),
+            last_event: Nanos(0),
+            blind_until: attached_late,
+        }
+    }
+
+    /// `function` is the event's function in the run's table.
+    pub(super) fn event(
+        &mut self,
+        event: &Call<'_>,
+        function: Option<usize>,
+        paths: &mut Paths,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        match (event.kind, function) {
+            (CallKind::Enter | CallKind::EnterHooked, Some(function)) => {
+                self.enter(event, function, paths, done)
+            }
+            (CallKind::Exit, Some(function)) => self.exit(event, function, paths, done),
+            (CallKind::Exec, _) => self.end_all(event.time, done),
+            _ => {
+                self.blind_until = Some(event.time);
+                self.open.iter_mut().for_each(|call| call.is_partial = true);
+                self.give_up_set_aside(0, done);
+            }
+        }
+        self.last_event = event.time;
+    }
+
+    /// Ends the calls that are still open at `time`.
+    pub(super) fn end_all(&mut self, time: Nanos, done: &mut impl FnMut(Completed<'_>)) {
+        while let Some(call) = self.open.pop() {
+            self.complete(&call, time, None, done);
+        }
+        self.give_up_set_aside(0, done);
+    }
+
+    fn enter(
+        &mut self,
+        event: &Call<'_>,
+        function: usize,
+        paths: &mut Paths,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        // Under a return probe, a call that shares our frame has jumped here and will still exit.
+        let jumped_here =
+            |call: &Open| call.is_hooked && !call.is_partial && call.function != function;
+        self.set_aside_while(
+            |call| call.frame < event.frame || (call.frame == event.frame && !jumped_here(call)),
+            done,
+        );
+        if let Some(abandoned) = self.set_aside.remove(&event.frame) {
+            self.complete(&abandoned, abandoned.seen, None, done);
+        }
+        let mut call = self.begin(function, event.time, paths);
+        (call.frame, call.is_hooked, call.values) =
+            (event.frame, event.kind == CallKind::EnterHooked, event.values.into());
+        self.open.push(call);
+    }
+
+    fn exit(
+        &mut self,
+        event: &Call<'_>,
+        function: usize,
+        paths: &mut Paths,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        let is_it = |call: &Open| (call.frame, call.function) == (event.frame, function);
+        self.set_aside_while(|call| call.frame <= event.frame && !is_it(call), done);
+        let call = if self.open.last().is_some_and(is_it) {
+            self.open.pop()
+        } else if self.set_aside.get(&event.frame).is_some_and(is_it) {
+            self.set_aside.remove(&event.frame)
+        } else {
+            let known_since =
+                self.blind_until.map(|time| time.max(self.last_event).min(event.time));
+            known_since.map(|start| Open { is_partial: true, ..self.begin(function, start, paths) })
+        };
+        call.into_iter()
+            .for_each(|call| self.complete(&call, event.time, Some(event.values), done));
+    }
+
+    fn begin(&self, function: usize, start: Nanos, paths: &mut Paths) -> Open {
+        let caller = self.open.last().map(|call| call.path);
+        let mut callers = self.open.iter().rev().take(MAX_INTERNAL_DISTANCE);
+        let is_internal = callers.any(|call| paths.is_internal(call.function, function));
+        let path = caller
+            .filter(|_| is_internal)
+            .unwrap_or_else(|| paths.under(self.thread, caller, function));
+        Open {
+            function,
+            frame: 0,
+            start,
+            seen: start,
+            path,
+            is_internal,
+            is_hooked: false,
+            is_partial: false,
+            values: Vec::new(),
+        }
+    }
+
+    fn set_aside_while(
+        &mut self,
+        is_passed: impl Fn(&Open) -> bool,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        while let Some(call) = self.open.pop_if(|call| is_passed(call)) {
+            if let Some(abandoned) =
+                self.set_aside.insert(call.frame, Open { seen: self.last_event, ..call })
+            {
+                self.complete(&abandoned, abandoned.seen, None, done);
+            }
+            self.give_up_set_aside(MAX_SET_ASIDE, done);
+        }
+    }
+
+    fn give_up_set_aside(&mut self, keep: usize, done: &mut impl FnMut(Completed<'_>)) {
+        while self.set_aside.len() > keep
+            && let Some((_, call)) = self.set_aside.pop_first()
+        {
+            self.complete(&call, call.seen, None, done);
+        }
+    }
+
+    fn complete(
+        &self,
+        call: &Open,
+        end: Nanos,
+        exit_values: Option<&[i64]>,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        if !call.is_internal {
+            done(Completed {
+                thread: self.thread,
+                function: call.function,
+                path: call.path,
+                start: call.start,
+                end: end.max(call.start),
+                is_partial: call.is_partial || exit_values.is_none(),
+                entry_values: &call.values,
+                exit_values: exit_values.unwrap_or_default(),
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bprof_recording::CallKind::{Enter, EnterHooked, Exec, Exit, Gap};
+    use bprof_recording::{Function, FunctionId};
+
+    use super::*;
+
+    const F: usize = 0;
+    const G: usize = 1;
+    const SEND: usize = 2;
+    const WAIT: usize = 3;
+
+    /// Event `n` happens at time `n + 1`. Gives each call's function, depth, start, end and partiality.
+    fn calls(
+        late: Option<Nanos>,
+        events: &[(CallKind, usize, u64)],
+    ) -> Vec<(usize, u32, u64, u64, bool)> {
+        let function = |(name, set): (&str, &str)| Function {
+            name: name.into(),
+            set: set.into(),
+            outermost_only: set == "mpi",
+            ..Default::default()
+        };
+        let mut paths = Paths::new(
+            &[("f", ""), ("g", ""), ("MPI_Send", "mpi"), ("MPI_Wait", "mpi")].map(function),
+        );
+        let (mut matcher, mut seen) = (Matcher::new(0, late), Vec::new());
+        let mut done = |call: Completed<'_>| {
+            seen.push((call.function, call.path, call.start.0, call.end.0, call.is_partial))
+        };
+        for (time, &(kind, function, frame)) in (1..).zip(events) {
+            let event =
+                Call { time: Nanos(time), kind, function: FunctionId(0), frame, values: &[] };
+            matcher.event(&event, Some(function), &mut paths, &mut done);
+        }
+        matcher.end_all(Nanos(100), &mut done);
+        seen.into_iter()
+            .map(|(function, path, start, end, partial)| {
+                (function, paths.paths[path].depth, start, end, partial)
+            })
+            .collect()
+    }
+
+    #[test]
+    fn an_exception_ends_a_call_where_it_was_last_seen() {
+        let events = [(Enter, F, 900), (Enter, G, 800), (Enter, F, 900), (Exit, F, 900)];
+        assert_eq!(
+            calls(None, &events),
+            [(F, 1, 1, 2, true), (F, 1, 3, 4, false), (G, 2, 2, 2, true)]
+        );
+    }
+
+    #[test]
+    fn a_call_survives_a_switch_to_a_higher_stack() {
+        let events = [(Enter, F, 100), (Enter, G, 900), (Exit, G, 900), (Exit, F, 100)];
+        assert_eq!(calls(None, &events), [(G, 1, 2, 3, false), (F, 1, 1, 4, false)]);
+    }
+
+    #[test]
+    fn a_tail_call_under_a_return_probe_is_nested() {
+        let events = [(EnterHooked, F, 900), (EnterHooked, G, 900), (Exit, G, 900), (Exit, F, 900)];
+        assert_eq!(calls(None, &events), [(G, 2, 2, 3, false), (F, 1, 1, 4, false)]);
+    }
+
+    #[test]
+    fn a_librarys_own_calls_are_left_out() {
+        let events = [
+            (Enter, SEND, 900),
+            (Enter, WAIT, 800),
+            (Enter, F, 700),
+            (Exit, F, 700),
+            (Exit, WAIT, 800),
+            (Exit, SEND, 900),
+        ];
+        assert_eq!(calls(None, &events), [(F, 2, 3, 4, false), (SEND, 1, 1, 6, false)]);
+    }
+
+    #[test]
+    fn an_exit_alone_counts_only_if_its_entry_could_be_missed() {
+        assert_eq!(calls(None, &[(Exit, F, 900)]), []);
+        assert_eq!(calls(Some(Nanos(0)), &[(Exit, F, 900)]), [(F, 1, 0, 1, true)]);
+        assert_eq!(calls(None, &[(Gap, F, 0), (Exit, F, 900)]), [(F, 1, 1, 2, true)]);
+    }
+
+    #[test]
+    fn exec_and_the_end_close_open_calls() {
+        assert_eq!(
+            calls(None, &[(Enter, F, 900), (Exec, F, 0), (Enter, G, 800)]),
+            [(F, 1, 1, 2, true), (G, 1, 3, 100, true)]
+        );
+    }
+}

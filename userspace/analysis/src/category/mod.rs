@@ -1,0 +1,149 @@
+//! Which kind of work a sample was doing. `docs/reports.md` states the rule.
+
+mod names;
+
+use serde::Serialize;
+
+use crate::Run;
+use crate::run::Location;
+use names::Kind;
+
+/// A kind of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the names are those of the columns")]
+pub enum Category {
+    Binary,
+    Mpi,
+    Omp,
+    Gpu,
+    Math,
+    System,
+    Pthread,
+    Io,
+    String,
+    Memory,
+    #[default]
+    Others,
+}
+
+impl Category {
+    /// All of them, in the order of the columns.
+    pub const ALL: [Self; 11] = [
+        Self::Binary,
+        Self::Mpi,
+        Self::Omp,
+        Self::Gpu,
+        Self::Math,
+        Self::System,
+        Self::Pthread,
+        Self::Io,
+        Self::String,
+        Self::Memory,
+        Self::Others,
+    ];
+
+    /// The name for a heading.
+    pub fn title(self) -> &'static str {
+        [
+            "Binary", "MPI", "OMP", "GPU", "Math", "System", "Pthread", "IO", "String", "Memory",
+            "Others",
+        ][self as usize]
+    }
+
+    fn is_runtime(self) -> bool {
+        matches!(self, Self::Mpi | Self::Omp | Self::Gpu)
+    }
+}
+
+/// Sorts the modules and the samples of a run into categories.
+pub(crate) struct Classifier<'a> {
+    run: &'a Run,
+    kinds: Vec<Kind>,
+    /// The runtimes that no library provides, and that the executable may therefore contain.
+    linked_in: Vec<Category>,
+}
+
+impl<'a> Classifier<'a> {
+    pub(crate) fn new(run: &'a Run) -> Self {
+        let kind = |module: &crate::run::Module| {
+            if module.is_executable { Kind::Executable } else { names::kind_of(&module.name) }
+        };
+        let kinds: Vec<_> = run.modules.iter().map(kind).collect();
+        let linked_in = [Category::Mpi, Category::Omp]
+            .into_iter()
+            .filter(|&runtime| !kinds.contains(&Kind::Library(runtime)))
+            .collect();
+        let mut classifier = Self { run, kinds, linked_in };
+        classifier.adopt_transports();
+        classifier
+    }
+
+    pub(crate) fn of_module(&self, module: usize) -> Category {
+        match self.kinds[module] {
+            Kind::Executable | Kind::Application => Category::Binary,
+            Kind::Library(category) => category,
+            Kind::Libc => Category::System,
+        }
+    }
+
+    pub(crate) fn of_stack(&self, stack: Option<u32>) -> Category {
+        let frames = self.run.locations_of(stack);
+        let Some(leaf) = frames.clone().next() else { return Category::Others };
+        // Work for the program is not the runtime's, though the runtime called it.
+        let is_work = |category| matches!(category, Category::Binary | Category::Math);
+        let callers = frames
+            .clone()
+            .map(|location| self.of_frame(location))
+            .take_while(|&category| !is_work(category));
+        if let Some(runtime) = callers.clone().find(|category| category.is_runtime()) {
+            return runtime;
+        }
+        if callers.clone().any(|category| category == Category::Pthread) {
+            return Category::Pthread;
+        }
+        // The C library's inner functions are known by the one that the program called.
+        let in_libc = frames.take_while(|location| self.kinds[location.module] == Kind::Libc);
+        in_libc
+            .filter_map(|location| names::of_libc_function(location.function()))
+            .next()
+            .unwrap_or_else(|| self.of_frame(leaf))
+    }
+
+    fn of_frame(&self, location: &Location) -> Category {
+        match self.kinds[location.module] {
+            Kind::Executable => names::runtime_named(location.function())
+                .filter(|runtime| self.linked_in.contains(runtime))
+                .unwrap_or(Category::Binary),
+            Kind::Libc => names::of_libc_function(location.function()).unwrap_or(Category::System),
+            _ => self.of_module(location.module),
+        }
+    }
+
+    /// Gives a runtime the libraries that only it called, such as MPI's network transports.
+    fn adopt_transports(&mut self) {
+        // For each stack, whose code is nearest its top: the program's or a runtime's.
+        let mut under = Vec::<Option<Category>>::with_capacity(self.run.stacks.len());
+        let mut callers = vec![None; self.kinds.len()];
+        for stack in &self.run.stacks {
+            let location = &self.run.locations[stack.location as usize];
+            let caller = stack.caller.and_then(|caller| under[caller as usize]);
+            under.push(match (self.kinds[location.module], self.of_frame(location)) {
+                (Kind::Application, _) => {
+                    let seen = &mut callers[location.module];
+                    *seen = if caller == Some(Category::Binary) { caller } else { seen.or(caller) };
+                    caller
+                }
+                (_, runtime @ (Category::Mpi | Category::Gpu)) => Some(runtime),
+                // OpenMP runs the program's code, not its own.
+                (_, Category::Binary | Category::Omp) => Some(Category::Binary),
+                _ => caller,
+            });
+        }
+        for (kind, caller) in self.kinds.iter_mut().zip(callers) {
+            if let Some(runtime) = caller.filter(|caller| caller.is_runtime()) {
+                *kind = Kind::Library(runtime);
+            }
+        }
+    }
+}

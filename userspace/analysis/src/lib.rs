@@ -1,0 +1,11 @@
+//! Turns recordings into tables. Each view is computed here once, as typed rows, for all formats.
+
+mod calls;
+mod category;
+mod notes;
+mod run;
+mod statistics;
+pub mod views;
+
+pub use category::Category;
+pub use run::{Error, Filter, Frame, Run};

@@ -1,0 +1,142 @@
+//! What a reader must know to trust a view: losses, cuts and late starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bprof_recording::{Completeness, Ending, Nanos, NoticeKind, Progress};
+
+use crate::Run;
+use crate::statistics::percent;
+
+/// Unsampled CPU time below this share is not worth a note.
+const NOTABLE_SHARE: f64 = 0.02;
+
+/// Notes for every view.
+pub(crate) fn general(run: &Run) -> Vec<String> {
+    let mut notes = Vec::new();
+    for node in &run.nodes {
+        let of =
+            if run.nodes.len() > 1 { format!(" of {}", node.header.host) } else { String::new() };
+        let seconds = Nanos(node.progress.time_ns).seconds();
+        notes.extend(match node.ending {
+            Ending::Finished => None,
+            Ending::CutShort => Some(format!("The recording{of} was cut short. This covers its first {seconds:.1} s, up to the last whole chunk.")),
+            Ending::Damaged => Some(format!("The recording{of} is cut short by a damaged chunk. This covers its first {seconds:.1} s.")),
+        });
+    }
+    notes.extend(lost(
+        run,
+        |progress| progress.lost_tasks,
+        "reports of forks and exits were lost, so some threads may be missing or misnamed",
+    ));
+    let launchers = launchers(run);
+    if !launchers.is_empty() {
+        notes.push(format!("Launchers are left out of the figures: {}.", launchers.join(", ")));
+    }
+    notes
+}
+
+/// Notes for the views that count samples.
+pub(crate) fn sampling(run: &Run) -> Vec<String> {
+    let mut notes = notices(run, NoticeKind::Sampling);
+    notes.extend(lost(
+        run,
+        |progress| progress.lost_samples,
+        "samples were lost because the profiler fell behind; a lower -F helps",
+    ));
+    let total: u64 = run.samples.iter().map(|samples| samples.count).sum();
+    if total == 0 {
+        notes.push(
+            "There are no samples: no selected thread ran for as long as one sampling period."
+                .into(),
+        );
+    }
+    let mut reasons = BTreeMap::<_, u64>::new();
+    for samples in &run.samples {
+        why_incomplete(samples.completeness)
+            .into_iter()
+            .for_each(|reason| *reasons.entry(reason).or_default() += samples.count);
+    }
+    if !reasons.is_empty() {
+        let incomplete = reasons.values().sum();
+        let reasons: Vec<_> =
+            reasons.iter().map(|(reason, count)| format!("{reason} ({count})")).collect();
+        let share = percent(incomplete, total).unwrap_or_default();
+        notes.push(format!(
+            "{incomplete} of {total} stacks ({share:.2}%) are incomplete: {}.",
+            reasons.join(", ")
+        ));
+    }
+    notes.extend(unsampled(run));
+    notes
+}
+
+/// Notes for the views that time calls.
+pub(crate) fn tracing(run: &Run) -> Vec<String> {
+    let mut notes = notices(run, NoticeKind::Tracing);
+    notes.extend(lost(
+        run,
+        |progress| progress.lost_calls,
+        "entries and exits were lost because the profiler fell behind, so call counts are too low",
+    ));
+    let late = notices(run, NoticeKind::AttachedLate);
+    if !late.is_empty() {
+        notes.push(format!("Probes ({}) were attached to running code: calls begun before that are missing or partial.", late.join(", ")));
+    }
+    notes
+}
+
+/// Why a stack stops short, in a few words.
+pub(crate) fn why_incomplete(completeness: Completeness) -> Option<&'static str> {
+    Some(match completeness {
+        Completeness::Complete => return None,
+        Completeness::TooDeep => "too many frames",
+        Completeness::NoRule => "no unwind information",
+        Completeness::UnsupportedRule => "unsupported unwind rule",
+        Completeness::Unreadable => "stack not in memory",
+        Completeness::BadAddress => "bad return address",
+        Completeness::RulesNotLoaded => "unwind rules not loaded yet",
+        Completeness::CopyTooShort => "larger than the stack copy",
+        Completeness::MappingsGone => "code unmapped before it was read",
+    })
+}
+
+/// The names of the launchers, each once.
+pub(crate) fn launchers(run: &Run) -> Vec<String> {
+    let launchers = run.processes.iter().filter(|process| process.record.is_launcher);
+    launchers
+        .map(|process| process.record.name.clone())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+fn lost(run: &Run, count: fn(&Progress) -> u64, what: &str) -> Option<String> {
+    let lost = run.nodes.iter().map(|node| count(&node.progress)).fold(0, u64::saturating_add);
+    (lost > 0).then(|| format!("{lost} {what}."))
+}
+
+/// The distinct texts of the notices that concern the selection.
+fn notices(run: &Run, kind: NoticeKind) -> Vec<String> {
+    let is_selected = |process: u32| !run.processes[process as usize].selected_threads.is_empty();
+    let notices = run.nodes.iter().flat_map(|node| &node.notices);
+    let notices =
+        notices.filter(|notice| notice.kind() == kind && notice.process.is_none_or(is_selected));
+    notices.map(|notice| notice.text.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Each thread's timer starts afresh, so one that ends within its first period is never sampled.
+fn unsampled(run: &Run) -> Option<String> {
+    let sampled: BTreeSet<_> = run.samples.iter().map(|samples| samples.thread).collect();
+    let missed = run
+        .threads
+        .iter()
+        .enumerate()
+        .filter(|(index, thread)| thread.is_selected && !sampled.contains(index));
+    let times: Vec<u64> = missed.filter_map(|(_, thread)| thread.record.cpu_ns).collect();
+    let ns = times.iter().copied().fold(0, u64::saturating_add);
+    let is_notable = ns as f64 > NOTABLE_SHARE * run.sampled_ns() as f64
+        && run.filter.from.or(run.filter.to).is_none();
+    is_notable.then(|| {
+        format!("{} threads were too short to be sampled, and used {:.3} s of CPU time; a higher -F would show it.", times.len(), Nanos(ns).seconds())
+    })
+}

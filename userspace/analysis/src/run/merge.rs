@@ -1,0 +1,232 @@
+//! Appends one node's tables to the run's. Every id is checked here, so that views need not.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bprof_recording::{Chunk, Nanos, SymbolFrame};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::node::Recorded;
+use super::{
+    Error, Filter, Frame, Location, Module, Node, Process, Run, SampleCount, Stack, Thread,
+};
+
+/// Several times what the profiler records. It bounds the work that one sample can cause.
+const MAX_STACK_DEPTH: u32 = 8192;
+/// At one sample a second of CPU time, this still leaves a run of centuries within 64 bits.
+const MAX_PERIOD_NS: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub(super) struct Merger {
+    run: Run,
+    modules: FxHashMap<(String, Vec<u8>), usize>,
+    frames: FxHashSet<Arc<Frame>>,
+}
+
+impl Merger {
+    pub(super) fn new(filter: Filter) -> Self {
+        Self { run: Run { filter, ..Run::default() }, ..Self::default() }
+    }
+
+    pub(super) fn window(&self) -> Range<Nanos> {
+        self.run.filter.window()
+    }
+
+    /// Gives `None` if the recording refers to something that it does not define.
+    pub(super) fn add(&mut self, recorded: Recorded) -> Option<()> {
+        let Recorded { path, ending, chunks, tables, processes, threads, samples } = recorded;
+        let modules: FxHashMap<u32, usize> = tables
+            .modules
+            .iter()
+            .map(|module| (module.id, self.module(&module.path, &module.build_id)))
+            .collect();
+        let first_stack = self.add_stacks(&tables, &modules)?;
+        let run = &mut self.run;
+        let (node, first_process, first_thread) =
+            (run.nodes.len(), run.processes.len(), run.threads.len());
+        let process_index =
+            |id: u32| Some(first_process + id as usize).filter(|_| (id as usize) < processes.len());
+
+        for (index, record) in processes.values().enumerate() {
+            (record.id as usize == index).then_some(())?;
+            run.processes.push(Process {
+                node,
+                record: record.clone(),
+                modules: Vec::new(),
+                selected_threads: Vec::new(),
+            });
+        }
+        for load in &tables.loads {
+            let module = *modules.get(&load.module)?;
+            run.processes[process_index(load.process)?].modules.push(module);
+            run.modules[module].is_executable |= load.is_executable;
+        }
+        let mut counts = FxHashMap::<u32, u32>::default();
+        for (index, record) in threads.into_values().enumerate() {
+            (record.id as usize == index).then_some(())?;
+            let (process, count) =
+                (process_index(record.process)?, counts.entry(record.process).or_default());
+            let (number, owner, filter) = (*count, &mut run.processes[process], &run.filter);
+            *count += 1;
+            let is_selected = !owner.record.is_launcher
+                && (filter.ranks.is_empty()
+                    || owner.record.rank.is_some_and(|rank| filter.ranks.contains(&rank)))
+                && (filter.threads.is_empty()
+                    || filter.threads.contains(&number)
+                    || filter.threads.contains(&record.tid));
+            owner.selected_threads.extend(is_selected.then_some(run.threads.len()));
+            run.threads.push(Thread { process, number, record, is_selected });
+        }
+
+        let Chunk { header, progress, functions, mut notices, .. } = tables;
+        let header = header.filter(|header| header.sample_period_ns <= MAX_PERIOD_NS)?;
+        for ((thread, stack, completeness), count) in samples {
+            let thread = first_thread + thread as usize;
+            let stack = stack.0.checked_sub(1).map(|index| index.saturating_add(first_stack));
+            stack.is_none_or(|stack| (stack as usize) < run.stacks.len()).then_some(())?;
+            if run.threads.get(thread)?.is_selected {
+                run.samples.push(SampleCount {
+                    thread,
+                    stack,
+                    completeness,
+                    count,
+                    ns: count * header.sample_period_ns,
+                });
+            }
+        }
+        for notice in &mut notices {
+            notice.process = notice.process.and_then(process_index).map(|index| index as u32);
+        }
+        let first_function = run.functions.len();
+        run.functions.extend(functions);
+        run.nodes.push(Node {
+            path,
+            header,
+            progress: progress?,
+            ending,
+            chunks,
+            notices,
+            first_thread,
+            first_function,
+        });
+        Some(())
+    }
+
+    pub(super) fn finish(self) -> Result<Run, Error> {
+        let run = self.run;
+        let ranks = || run.processes.iter().filter_map(|process| process.record.rank);
+        let problem = if let Some(rank) =
+            run.filter.ranks.iter().find(|&&rank| !ranks().any(|known| known == rank))
+        {
+            match ranks().min().zip(ranks().max()) {
+                Some((first, last)) => {
+                    format!("the run has no rank {rank}; its ranks are between {first} and {last}")
+                }
+                None => "no process of the run has an MPI rank; leave out --rank".into(),
+            }
+        } else if !run.filter.threads.is_empty()
+            && !run.threads.iter().any(|thread| thread.is_selected)
+        {
+            "the run has no such thread; `--view categories` lists each thread's number and tid"
+                .into()
+        } else if run.duration() == Nanos(0) && run.filter.window() != Filter::default().window() {
+            let recorded =
+                run.nodes.iter().map(|node| Nanos(node.progress.time_ns)).max().unwrap_or_default();
+            format!(
+                "--from and --to leave no time; the run goes from 0 to {:.2} s",
+                recorded.seconds()
+            )
+        } else {
+            return Ok(run);
+        };
+        Err(Error::NothingSelected(problem))
+    }
+
+    fn module(&mut self, path: &str, build_id: &[u8]) -> usize {
+        *self.modules.entry((path.into(), build_id.into())).or_insert_with(|| {
+            let name = path.rsplit('/').next().unwrap_or(path).into();
+            self.run.modules.push(Module {
+                path: path.into(),
+                name,
+                build_id: build_id.into(),
+                is_executable: false,
+            });
+            self.run.modules.len() - 1
+        })
+    }
+
+    /// Returns the index of the node's first stack.
+    fn add_stacks(&mut self, tables: &Chunk, modules: &FxHashMap<u32, usize>) -> Option<u32> {
+        let first_location = u32::try_from(self.run.locations.len()).ok()?;
+        self.add_locations(tables, modules)?;
+        let first_stack = u32::try_from(self.run.stacks.len()).ok()?;
+        let mut depths = Vec::<u32>::new();
+        for (index, (&distance, &location)) in
+            (0u32..).zip(tables.stack_callers.iter().zip(&tables.stack_locations))
+        {
+            let caller = index.checked_sub(distance);
+            let depth =
+                caller.map_or(Some(0), |caller| depths.get(caller as usize).map(|depth| depth + 1));
+            depths.push(depth.filter(|&depth| depth < MAX_STACK_DEPTH)?);
+            let location = first_location
+                .checked_add(location)
+                .filter(|&index| (index as usize) < self.run.locations.len())?;
+            self.run
+                .stacks
+                .push(Stack { caller: caller.map(|caller| caller + first_stack), location });
+        }
+        Some(first_stack)
+    }
+
+    fn add_locations(&mut self, tables: &Chunk, modules: &FxHashMap<u32, usize>) -> Option<()> {
+        let strings: Vec<Arc<str>> =
+            tables.strings.iter().map(|text| text.as_str().into()).collect();
+        let string = |id: u32| strings.get(id.checked_sub(1)? as usize).cloned();
+        let symbols: FxHashMap<u32, &[SymbolFrame]> = tables
+            .symbols
+            .iter()
+            .map(|symbol| (symbol.location, symbol.frames.as_slice()))
+            .collect();
+        for (id, (module, offset)) in
+            (0u32..).zip(tables.location_modules.iter().zip(&tables.location_offsets))
+        {
+            // In a recording that was cut short, the last locations lack their module or their names.
+            let module =
+                modules.get(module).copied().unwrap_or_else(|| self.module("[unknown]", &[]));
+            let unnamed =
+                Frame { module: self.run.modules[module].name.clone(), ..Frame::default() };
+            let mut frames = Vec::new();
+            for frame in symbols.get(&id).copied().unwrap_or_default() {
+                let (function, file, line) = (
+                    string(frame.function)?,
+                    string(frame.file),
+                    Some(frame.line).filter(|&line| line > 0),
+                );
+                frames.push(self.frame(Frame {
+                    function,
+                    file,
+                    line,
+                    inlined: !frames.is_empty(),
+                    ..unnamed.clone()
+                }));
+            }
+            if frames.is_empty() {
+                frames.push(self.frame(Frame {
+                    function: format!("{}+{offset:#x}", unnamed.module).into(),
+                    ..unnamed
+                }));
+            }
+            self.run.locations.push(Location { module, frames });
+        }
+        Some(())
+    }
+
+    /// Equal frames share one allocation, so views can tell them apart by address.
+    fn frame(&mut self, frame: Frame) -> Arc<Frame> {
+        self.frames.get(&frame).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(frame);
+            self.frames.insert(shared.clone());
+            shared
+        })
+    }
+}

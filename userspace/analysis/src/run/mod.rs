@@ -1,0 +1,210 @@
+//! The recordings of one run, one per node, merged into one set of tables.
+
+mod locate;
+mod merge;
+mod node;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bprof_recording::{self as recording, Completeness, Ending, Header, Nanos, Notice, Progress};
+use serde::Serialize;
+
+pub(crate) use node::chunks;
+
+/// Why a run cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum Error {
+    #[error("{0} does not exist; give the folder that a profiling run wrote")]
+    Missing(PathBuf),
+    #[error("there is no recording.bprof in {0}; give the folder that a profiling run wrote")]
+    NoRecording(PathBuf),
+    #[error("{folder} holds {count} runs of one host; give one of them, such as {latest}")]
+    SeveralRuns { folder: PathBuf, count: usize, latest: PathBuf },
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: recording::Error },
+    #[error("{0} ends before its first chunk, so nothing was recorded; profile the job again")]
+    Empty(PathBuf),
+    #[error("{0} refers to records that it does not have; it was altered, so use the original")]
+    Inconsistent(PathBuf),
+    #[error("{0}")]
+    NothingSelected(String),
+}
+
+/// The part of a run to report on.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only these ranks, unless empty.
+    pub ranks: Vec<u32>,
+    /// Only the threads with these numbers or tids, unless empty.
+    pub threads: Vec<u32>,
+    /// Only from this time.
+    pub from: Option<Nanos>,
+    /// Only up to this time.
+    pub to: Option<Nanos>,
+}
+
+impl Filter {
+    pub(crate) fn window(&self) -> std::ops::Range<Nanos> {
+        self.from.unwrap_or_default()..self.to.unwrap_or(Nanos(u64::MAX))
+    }
+}
+
+/// One function on a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Frame {
+    /// Its name, or `module+0xstart`.
+    pub function: Arc<str>,
+    /// The file name of its module.
+    pub module: Arc<str>,
+    /// The source file of `line`.
+    pub file: Option<Arc<str>>,
+    /// The line that is running. In a caller that is the call site.
+    pub line: Option<u32>,
+    /// Whether the compiler inlined it into the frame before.
+    pub inlined: bool,
+}
+
+/// A run, or the part of it that a [`Filter`] selects. Ids here are indices into its tables.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub(crate) filter: Filter,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) modules: Vec<Module>,
+    pub(crate) locations: Vec<Location>,
+    /// A caller comes before its callees.
+    pub(crate) stacks: Vec<Stack>,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) functions: Vec<recording::Function>,
+    /// Of the selected threads only.
+    pub(crate) samples: Vec<SampleCount>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) path: PathBuf,
+    pub(crate) header: Header,
+    pub(crate) progress: Progress,
+    pub(crate) ending: Ending,
+    /// How many chunks were read. The file may have grown since.
+    pub(crate) chunks: usize,
+    /// With each process as an index.
+    pub(crate) notices: Vec<Notice>,
+    /// Where its threads and functions start in the run's tables.
+    pub(crate) first_thread: usize,
+    pub(crate) first_function: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Module {
+    pub(crate) path: Arc<str>,
+    pub(crate) name: Arc<str>,
+    pub(crate) build_id: Vec<u8>,
+    pub(crate) is_executable: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Location {
+    pub(crate) module: usize,
+    /// The compiled function, then those inlined into it. Never empty.
+    pub(crate) frames: Vec<Arc<Frame>>,
+}
+
+impl Location {
+    pub(crate) fn function(&self) -> &Arc<str> {
+        &self.frames[0].function
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stack {
+    pub(crate) caller: Option<u32>,
+    pub(crate) location: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Process {
+    pub(crate) node: usize,
+    pub(crate) record: recording::Process,
+    pub(crate) modules: Vec<usize>,
+    /// Its threads that the filter selects, in order. A launcher has none.
+    pub(crate) selected_threads: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Thread {
+    pub(crate) process: usize,
+    /// 0 for the main thread, and then in order of creation.
+    pub(crate) number: u32,
+    pub(crate) record: recording::Thread,
+    pub(crate) is_selected: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SampleCount {
+    pub(crate) thread: usize,
+    /// `None` if not even the first frame was found.
+    pub(crate) stack: Option<u32>,
+    pub(crate) completeness: Completeness,
+    pub(crate) count: u64,
+    /// The CPU time that they stand for.
+    pub(crate) ns: u64,
+}
+
+impl Run {
+    /// Opens the recordings in `paths`, each a folder, a folder of hosts' folders, or a file.
+    pub fn open(paths: &[PathBuf], filter: Filter) -> Result<Self, Error> {
+        let mut merger = merge::Merger::new(filter);
+        for path in locate::recordings(paths)? {
+            let recorded = node::read(&path, merger.window())?;
+            merger.add(recorded).ok_or(Error::Inconsistent(path))?;
+        }
+        merger.finish()
+    }
+
+    /// The locations of a stack, innermost first.
+    pub(crate) fn locations_of(
+        &self,
+        stack: Option<u32>,
+    ) -> impl Iterator<Item = &Location> + Clone {
+        let entry = |index: u32| self.stacks[index as usize];
+        std::iter::successors(stack.map(entry), move |stack| stack.caller.map(entry))
+            .map(|stack| &self.locations[stack.location as usize])
+    }
+
+    /// The processes that have a selected thread, by rank and then by start.
+    pub(crate) fn selected_processes(&self) -> Vec<&Process> {
+        let mut processes: Vec<_> =
+            self.processes.iter().filter(|process| !process.selected_threads.is_empty()).collect();
+        processes.sort_by_key(|process| (process.record.rank.is_none(), process.record.rank));
+        processes
+    }
+
+    pub(crate) fn process_of(&self, thread: usize) -> &Process {
+        &self.processes[self.threads[thread].process]
+    }
+
+    /// The sampled CPU time of all selected threads.
+    pub(crate) fn sampled_ns(&self) -> u64 {
+        self.samples.iter().map(|samples| samples.ns).sum()
+    }
+
+    /// The part of the selected time in which a thread was alive.
+    pub(crate) fn life_of(&self, thread: usize) -> std::ops::Range<Nanos> {
+        let (record, window) = (&self.threads[thread].record, self.filter.window());
+        let recorded = self.nodes[self.process_of(thread).node].progress.time_ns;
+        Nanos(record.start_ns).max(window.start)
+            ..Nanos(record.end_ns.unwrap_or(recorded).min(recorded)).min(window.end)
+    }
+
+    /// The length of the selected time.
+    pub(crate) fn duration(&self) -> Nanos {
+        let (recorded, window) = (
+            self.nodes.iter().map(|node| Nanos(node.progress.time_ns)).max(),
+            self.filter.window(),
+        );
+        recorded.unwrap_or_default().min(window.end).since(window.start)
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads one recording's tables, and counts its samples.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bprof_recording::{self as recording, Chunk, Completeness, Ending, Nanos, Reader, StackId};
+use rustc_hash::FxHashMap;
+
+use super::Error;
+
+/// One recording, with the ids that it came with.
+pub(super) struct Recorded {
+    pub(super) path: PathBuf,
+    pub(super) ending: Ending,
+    pub(super) chunks: usize,
+    /// The tables of all chunks, joined.
+    pub(super) tables: Chunk,
+    pub(super) processes: BTreeMap<u32, recording::Process>,
+    pub(super) threads: BTreeMap<u32, recording::Thread>,
+    pub(super) samples: FxHashMap<(u32, StackId, Completeness), u64>,
+}
+
+/// Starts reading a recording.
+pub(crate) fn chunks(path: &Path) -> Result<Reader<BufReader<File>>, Error> {
+    let open = || match path.is_file() {
+        true => Reader::new(BufReader::new(File::open(path)?)),
+        false => Err(recording::Error::NotARecording),
+    };
+    open().map_err(|cause| Error::Unreadable { path: path.into(), cause })
+}
+
+pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error> {
+    let mut reader = chunks(path)?;
+    let (tables, processes, threads, samples) = Default::default();
+    let mut recorded = Recorded {
+        path: path.into(),
+        ending: Ending::CutShort,
+        chunks: 0,
+        tables,
+        processes,
+        threads,
+        samples,
+    };
+    while let Some(chunk) =
+        reader.next_chunk().map_err(|cause| Error::Unreadable { path: path.into(), cause })?
+    {
+        recorded.add(chunk, &window);
+    }
+    recorded.ending = reader.ending();
+    if recorded.chunks == 0 { Err(Error::Empty(path.into())) } else { Ok(recorded) }
+}
+
+impl Recorded {
+    fn add(&mut self, chunk: Chunk, window: &Range<Nanos>) {
+        self.chunks += 1;
+        for samples in &chunk.samples {
+            for sample in samples.iter().filter(|sample| window.contains(&sample.time)) {
+                *self
+                    .samples
+                    .entry((samples.thread, sample.stack, sample.completeness))
+                    .or_default() += 1;
+            }
+        }
+        self.processes.extend(chunk.processes.into_iter().map(|process| (process.id, process)));
+        self.threads.extend(chunk.threads.into_iter().map(|thread| (thread.id, thread)));
+        let tables = &mut self.tables;
+        tables.header = tables.header.take().or(chunk.header);
+        tables.progress = chunk.progress.or(tables.progress);
+        tables.strings.extend(chunk.strings);
+        tables.modules.extend(chunk.modules);
+        tables.location_modules.extend(chunk.location_modules);
+        tables.location_offsets.extend(chunk.location_offsets);
+        tables.stack_callers.extend(chunk.stack_callers);
+        tables.stack_locations.extend(chunk.stack_locations);
+        tables.symbols.extend(chunk.symbols);
+        tables.loads.extend(chunk.loads);
+        tables.functions.extend(chunk.functions);
+        tables.notices.extend(chunk.notices);
+    }
+}

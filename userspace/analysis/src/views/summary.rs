@@ -1,0 +1,156 @@
+//! Where the time went, and how far the recording can be trusted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bprof_recording::{Completeness, Ending, Nanos};
+use serde::Serialize;
+
+use super::{Table, categories, functions};
+use crate::statistics::percent;
+use crate::{Error, Run, calls, notes};
+
+/// The run as a whole.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    /// The wall time that was recorded.
+    pub duration_s: f64,
+    /// The processes, launchers aside.
+    pub processes: usize,
+    /// Their threads.
+    pub threads: usize,
+    /// Their samples.
+    pub samples: u64,
+    /// The share of those whose stack is whole.
+    pub complete_stacks_pct: Option<f64>,
+    /// Events of any kind that were lost.
+    pub lost_events: u64,
+    /// The functions whose probes were removed to keep within the overhead.
+    pub shed_probes: Vec<String>,
+    /// The run's name in comparisons.
+    pub label: String,
+    /// The program that used the most CPU time.
+    pub program: Option<String>,
+    /// The hosts.
+    pub hosts: Vec<String>,
+    /// The distinct MPI ranks.
+    pub ranks: usize,
+    /// The launchers, which no figure includes.
+    pub launchers: Vec<String>,
+    /// The CPU time that the samples stand for.
+    pub cpu_s: f64,
+    /// The traced calls.
+    pub calls: u64,
+    /// Whether a recording lacks its end.
+    pub cut_short: bool,
+    /// What the text shows besides, which other formats have as views of their own.
+    #[serde(skip)]
+    pub highlights: Highlights,
+}
+
+/// The leading rows of other views.
+#[derive(Clone, Debug, Default)]
+pub struct Highlights {
+    /// All of the categories view.
+    pub categories: Vec<categories::Row>,
+    /// All of the functions view.
+    pub functions: Vec<functions::Row>,
+    /// The traced functions, the longest first.
+    pub calls: Vec<CallTotal>,
+}
+
+/// All calls of one function.
+#[derive(Clone, Debug, Default)]
+pub struct CallTotal {
+    /// Its name.
+    pub name: String,
+    /// The number of calls.
+    pub count: u64,
+    /// Their wall time, summed over threads.
+    pub time_s: f64,
+}
+
+/// One row.
+pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
+    let mut totals = vec![(0, 0.0); run.functions.len()];
+    calls::replay(run, |call| {
+        let (count, time_s) = &mut totals[call.function];
+        (*count, *time_s) = (*count + 1, *time_s + call.seconds());
+    })?;
+    let mut by_name = BTreeMap::<&str, CallTotal>::new();
+    for (function, (count, time_s)) in
+        run.functions.iter().zip(totals).filter(|(_, (count, _))| *count > 0)
+    {
+        let total = by_name
+            .entry(&function.name)
+            .or_insert_with(|| CallTotal { name: function.name.clone(), ..CallTotal::default() });
+        (total.count, total.time_s) = (total.count + count, total.time_s + time_s);
+    }
+    let mut calls: Vec<_> = by_name.into_values().collect();
+    calls.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
+
+    let processes = run.selected_processes();
+    let samples = run.samples.iter().map(|samples| samples.count).sum();
+    let complete =
+        run.samples.iter().filter(|samples| samples.completeness == Completeness::Complete);
+    let losses = run.nodes.iter().flat_map(|node| {
+        [node.progress.lost_samples, node.progress.lost_calls, node.progress.lost_tasks]
+    });
+    let row = Row {
+        duration_s: run.duration().seconds(),
+        processes: processes.len(),
+        threads: processes.iter().map(|process| process.selected_threads.len()).sum(),
+        samples,
+        complete_stacks_pct: percent(complete.map(|samples| samples.count).sum(), samples),
+        lost_events: losses.fold(0, u64::saturating_add),
+        shed_probes: Vec::new(),
+        label: label(run),
+        program: busiest_program(run),
+        hosts: run.nodes.iter().map(|node| node.header.host.clone()).collect(),
+        ranks: ranks(run),
+        launchers: notes::launchers(run),
+        cpu_s: Nanos(run.sampled_ns()).seconds(),
+        calls: calls.iter().map(|total| total.count).sum(),
+        cut_short: run.nodes.iter().any(|node| node.ending != Ending::Finished),
+        highlights: Highlights {
+            categories: categories::compute(run).rows,
+            functions: functions::compute(run).rows,
+            calls,
+        },
+    };
+    let mut table = Table::of_samples("summary", run, vec![row]);
+    table.notes.extend(notes::tracing(run));
+    Ok(table)
+}
+
+/// The user's label, or ranks by threads, as `8x4`.
+pub(super) fn label(run: &Run) -> String {
+    /// MPI's progress threads and the like do less than this share of the busiest thread's work.
+    const WORKING_SHARE: u64 = 20;
+    if let Some(node) = run.nodes.iter().find(|node| !node.header.label.is_empty()) {
+        return node.header.label.clone();
+    }
+    let mut busy = vec![0; run.threads.len()];
+    run.samples.iter().for_each(|samples| busy[samples.thread] += samples.ns);
+    let least = busy.iter().max().map_or(0, |most| most / WORKING_SHARE);
+    let working =
+        |threads: &[usize]| threads.iter().filter(|&&thread| busy[thread] > least).count();
+    let threads = run.processes.iter().map(|process| working(&process.selected_threads)).max();
+    format!("{}x{}", ranks(run).max(1), threads.unwrap_or(0).max(1))
+}
+
+fn ranks(run: &Run) -> usize {
+    run.selected_processes()
+        .iter()
+        .filter_map(|process| process.record.rank)
+        .collect::<BTreeSet<_>>()
+        .len()
+}
+
+fn busiest_program(run: &Run) -> Option<String> {
+    let mut times: BTreeMap<_, u64> =
+        run.selected_processes().into_iter().map(|process| (&process.record.name, 0)).collect();
+    for samples in &run.samples {
+        *times.entry(&run.process_of(samples.thread).record.name).or_default() += samples.ns;
+    }
+    times.into_iter().max_by_key(|&(_, ns)| ns).map(|(name, _)| name.clone())
+}

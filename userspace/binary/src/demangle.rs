@@ -1,0 +1,61 @@
+//! Linker names to source names.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use cpp_demangle::DemangleOptions;
+
+/// Substitutions let a short C++ name expand exponentially. A longer result stays mangled.
+const MAX_DEMANGLED_BYTES: usize = 16 << 10;
+
+/// The name of a C++, Rust or Fortran function as its source spells it; any other name unchanged.
+pub fn demangle(name: &str) -> Cow<'_, str> {
+    rust(name).or_else(|| cpp(name)).or_else(|| fortran(name)).map_or(name.into(), Cow::Owned)
+}
+
+fn rust(name: &str) -> Option<String> {
+    // Rust's older scheme is a subset of C++'s, told apart by the hash at its end.
+    let hashed = name.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17);
+    let demangled = rustc_demangle::try_demangle(name).ok()?;
+    (hashed || name.starts_with("_R")).then(|| format!("{demangled:#}"))
+}
+
+fn cpp(name: &str) -> Option<String> {
+    // Without the prefix, a C function called `f` would parse as the type `float`.
+    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok())??;
+    let mut text = Bounded(String::new());
+    symbol.structured_demangle(&mut text, &DemangleOptions::new().no_return_type()).ok()?;
+    Some(text.0)
+}
+
+/// gfortran's `__module_MOD_procedure`.
+fn fortran(name: &str) -> Option<String> {
+    let (module, procedure) = name.strip_prefix("__")?.split_once("_MOD_")?;
+    Some(format!("{module}::{procedure}"))
+}
+
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_DEMANGLED_BYTES { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn each_language_gets_its_source_name() {
+        assert_eq!(
+            demangle("_ZN9LAMMPS_NS9PairLJCut7computeEii"),
+            "LAMMPS_NS::PairLJCut::compute(int, int)"
+        );
+        assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
+        assert_eq!(demangle("__solver_MOD_relax"), "solver::relax");
+        assert_eq!(demangle("f"), "f");
+        assert_eq!(demangle("_Znonsense"), "_Znonsense");
+    }
+}

@@ -1,0 +1,59 @@
+//! Asks the kernel what it can do. Version numbers mislead, since distributions backport.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use libbpf_rs::libbpf_sys as sys;
+
+/// Whether many uprobes attach at once, with a pid filter that covers all threads of a process.
+pub(crate) fn has_uprobe_multi() -> bool {
+    let Some(program) = empty_uprobe_program(sys::BPF_TRACE_UPROBE_MULTI, 0) else { return false };
+    let link_error = |pid: u32| {
+        let offset = 0;
+        let mut options = sys::bpf_link_create_opts {
+            sz: size_of::<sys::bpf_link_create_opts>() as _,
+            ..Default::default()
+        };
+        options.__bindgen_anon_1.uprobe_multi.path = c"/".as_ptr();
+        options.__bindgen_anon_1.uprobe_multi.offsets = &offset;
+        options.__bindgen_anon_1.uprobe_multi.cnt = 1;
+        options.__bindgen_anon_1.uprobe_multi.pid = pid;
+        // SAFETY: the options and what they point at outlive the call. A folder cannot be probed,
+        // so no descriptor is returned.
+        -unsafe {
+            sys::bpf_link_create(program.as_raw_fd(), -1, sys::BPF_TRACE_UPROBE_MULTI, &options)
+        }
+    };
+    // The change that fixed the pid filter also began to refuse negative pids first.
+    link_error(0) == libc::EBADF && link_error(u32::MAX) == libc::EINVAL
+}
+
+/// Whether a uprobe's program may wait.
+pub(crate) fn has_sleepable_uprobes() -> bool {
+    empty_uprobe_program(0, sys::BPF_F_SLEEPABLE).is_some()
+}
+
+fn empty_uprobe_program(attach_type: u32, flags: u32) -> Option<OwnedFd> {
+    let instruction = |code: u32| sys::bpf_insn { code: code as u8, ..Default::default() };
+    let return_zero =
+        [instruction(sys::BPF_ALU64 | sys::BPF_MOV), instruction(sys::BPF_JMP | sys::BPF_EXIT)];
+    let mut options = sys::bpf_prog_load_opts {
+        sz: size_of::<sys::bpf_prog_load_opts>() as _,
+        expected_attach_type: attach_type,
+        prog_flags: flags,
+        ..Default::default()
+    };
+    // SAFETY: every pointer is valid for the call, and the count is that of the array.
+    let fd = unsafe {
+        let (name, licence) = (std::ptr::null(), c"GPL".as_ptr());
+        sys::bpf_prog_load(
+            sys::BPF_PROG_TYPE_KPROBE,
+            name,
+            licence,
+            return_zero.as_ptr(),
+            2,
+            &mut options,
+        )
+    };
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}

@@ -1,0 +1,192 @@
+//! The loaded BPF object, and typed access to its maps.
+
+mod events;
+mod features;
+mod rules;
+
+#[allow(warnings, clippy::all, clippy::restriction, reason = "generated")]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/profiler.skel.rs"));
+}
+
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use bprof_recording::ModuleId;
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Link, MapCore, MapFlags, PrintLevel, ProgramAttachType, ProgramInput};
+use parking_lot::Mutex;
+
+pub(crate) use events::{Event, NewFile, Stack, StackCopy, decode};
+pub(crate) use features::{has_sleepable_uprobes, has_uprobe_multi};
+pub(crate) use skeleton::types;
+use skeleton::{ProfilerMaps, ProfilerProgs, ProfilerSkel, ProfilerSkelBuilder};
+
+use crate::Error;
+use crate::error::While;
+
+/// The end of the verifier's log, which holds its reason for refusing a program.
+static VERDICT: Mutex<String> = Mutex::new(String::new());
+
+/// The BPF programs and maps. Dropping it, or our death, removes them all.
+pub(crate) struct Bpf {
+    skeleton: ProfilerSkel<'static>,
+    globals: Globals,
+    /// Whether `on_call` attaches to many places at once.
+    pub(crate) uprobe_multi: bool,
+    /// Whether `on_loader` was loaded.
+    pub(crate) can_hold: bool,
+    _tracepoints: Vec<Link>,
+}
+
+/// The programs' variables, mapped into our memory.
+struct Globals(NonNull<types::bss>);
+
+// SAFETY: the mapping is shared with the kernel anyway, and is only reached through atomics.
+unsafe impl Send for Globals {}
+// SAFETY: as above.
+unsafe impl Sync for Globals {}
+
+impl Bpf {
+    pub(crate) fn load() -> Result<Self, Error> {
+        libbpf_rs::set_print(Some((PrintLevel::Warn, keep_verdict)));
+        let refused = |error: libbpf_rs::Error| Error::Load(format!("{error:#}{}", VERDICT.lock()));
+        // The skeleton borrows this word for as long as it lives.
+        let storage = Box::leak(Box::new(MaybeUninit::uninit()));
+        let mut open = ProfilerSkelBuilder::default().open(storage).map_err(refused)?;
+
+        let ring_bytes = ring_bytes();
+        open.maps.events.set_max_entries(ring_bytes).map_err(refused)?;
+        if let Some(constants) = &mut open.maps.rodata_data {
+            constants.ring_bytes = ring_bytes.into();
+        }
+        let (uprobe_multi, can_hold) = (has_uprobe_multi(), has_sleepable_uprobes());
+        open.progs.on_loader.set_autoload(can_hold);
+        if uprobe_multi {
+            for program in [&mut open.progs.on_call, &mut open.progs.on_loader] {
+                program.set_attach_type(ProgramAttachType::TraceUprobeMulti);
+            }
+        }
+        let mut skeleton = open.load().map_err(refused)?;
+
+        let globals = skeleton.maps.bss_data.take().map(|bss| Globals(bss.into()));
+        let globals =
+            globals.ok_or_else(|| Error::Load("its variables cannot be mapped".into()))?;
+        let mut bpf = Self { skeleton, globals, uprobe_multi, can_hold, _tracepoints: Vec::new() };
+        let own_program = File::open("/proc/self/exe").while_trying_to("open /proc/self/exe")?;
+        bpf.identify(&own_program).ok_or(Error::UnknownMappings)?;
+        let programs = bpf.programs();
+        let tracepoints =
+            [&programs.on_fork, &programs.on_exec, &programs.on_rename, &programs.on_exit];
+        bpf._tracepoints = tracepoints
+            .iter()
+            .map(|program| program.attach())
+            .collect::<Result<_, _>>()
+            .map_err(refused)?;
+        Ok(bpf)
+    }
+
+    pub(crate) fn programs(&self) -> &ProfilerProgs<'static> {
+        &self.skeleton.progs
+    }
+
+    pub(crate) fn maps(&self) -> &ProfilerMaps<'static> {
+        &self.skeleton.maps
+    }
+
+    pub(crate) fn sampler(&self) -> BorrowedFd<'_> {
+        self.programs().on_sample.as_fd()
+    }
+
+    /// The id that stacks use for `file`.
+    pub(crate) fn identify(&self, file: &File) -> Option<ModuleId> {
+        // SAFETY: the mapping is never read, so it cannot matter what happens to the file.
+        let mapping =
+            unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(file) }.ok()?;
+        let mut arguments = (mapping.as_ptr() as u64).to_ne_bytes();
+        let input = ProgramInput { context_in: Some(&mut arguments), ..Default::default() };
+        let id = self.programs().identify_file.test_run(input).ok()?.return_value;
+        Some(ModuleId(id)).filter(|&id| id != ModuleId::UNKNOWN)
+    }
+
+    /// Adds a process to the selection. Returns whether it was not yet in it.
+    pub(crate) fn select(&self, pid: u32) -> bool {
+        let entry = types::process::default();
+        self.maps()
+            .processes
+            .update(&pid.to_ne_bytes(), bytes_of(&entry), MapFlags::NO_EXIST)
+            .is_ok()
+    }
+
+    pub(crate) fn deselect(&self, pid: u32) {
+        // The kernel may have been first.
+        self.maps().processes.delete(&pid.to_ne_bytes()).ok();
+    }
+
+    pub(crate) fn is_selected(&self, pid: u32) -> bool {
+        matches!(self.maps().processes.lookup(&pid.to_ne_bytes(), MapFlags::ANY), Ok(Some(_)))
+    }
+
+    pub(crate) fn has_selection(&self) -> bool {
+        self.maps().processes.keys().next().is_some()
+    }
+
+    /// Ends a thread's wait in BPF. Returns whether it was still waiting.
+    pub(crate) fn release(&self, tid: u32) -> bool {
+        self.maps().held.delete(&tid.to_ne_bytes()).is_ok()
+    }
+
+    pub(crate) fn losses(&self, kind: types::loss) -> u64 {
+        // SAFETY: the mapping lives as long as `self`, and the index is checked.
+        let count = unsafe {
+            AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).losses[kind.0 as usize])
+        };
+        count.load(Ordering::Relaxed)
+    }
+
+    /// Makes the links with `tag` the ones that count for `pid` in `slot`.
+    pub(crate) fn set_link_slot(&self, slot: u16, tag: u32, pid: u32) {
+        // SAFETY: the mapping lives as long as `self`, and the index is checked.
+        let entry = unsafe {
+            AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).link_slots[usize::from(slot)])
+        };
+        entry.store(u64::from(tag) << 32 | u64::from(pid), Ordering::SeqCst);
+    }
+
+    /// Makes every probe report nothing, at once. Detaching them takes much longer.
+    pub(crate) fn silence_probes(&self) {
+        // SAFETY: the mapping lives as long as `self`.
+        let silenced = unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).silenced) };
+        silenced.store(1, Ordering::SeqCst);
+    }
+
+    /// Lets the programs wake the reader again when the ring fills.
+    pub(crate) fn rearm_wakeup(&self) {
+        // SAFETY: the mapping lives as long as `self`.
+        let woken =
+            unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).reader_woken) };
+        woken.store(0, Ordering::Relaxed);
+    }
+}
+
+fn keep_verdict(_: PrintLevel, warning: String) {
+    if let Some((log, _)) = warning.split_once("\nprocessed ") {
+        let last_lines: Vec<_> = log.lines().rev().take(3).collect();
+        *VERDICT.lock() = last_lines.iter().rev().map(|line| format!(" | {line}")).collect();
+    }
+}
+
+/// A megabyte is about 20 ms of the fastest possible tracing on one CPU.
+fn ring_bytes() -> u32 {
+    let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1) as u32;
+    (cpus.saturating_mul(1 << 20)).clamp(8 << 20, 64 << 20).next_power_of_two()
+}
+
+/// The bytes of one of the skeleton's types.
+pub(crate) fn bytes_of<T: Copy>(value: &T) -> &[u8] {
+    // SAFETY: the shared types are integers with no padding between them.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
+}

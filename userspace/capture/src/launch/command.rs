@@ -1,0 +1,103 @@
+//! A command that is forked at once, and runs only when the profiler is ready for it.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::thread::{self, JoinHandle};
+
+use nix::sys::resource::{getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{setresgid, setresuid};
+
+use super::Invoker;
+use crate::Error;
+use crate::credentials::set_thread_groups;
+use crate::error::While;
+
+/// A forked process that waits before its exec. If this is dropped, or we die, it never runs.
+pub struct Launch {
+    pub(crate) pid: u32,
+    pub(crate) command: Vec<String>,
+    gate: UnixStream,
+    spawning: Option<JoinHandle<io::Result<Child>>>,
+    child: Option<Child>,
+}
+
+impl Launch {
+    /// Forks. Call it before changing anything that a child inherits, such as signal handlers.
+    pub fn prepare(
+        program: &OsString,
+        arguments: &[OsString],
+        invoker: &Invoker,
+    ) -> Result<Self, Error> {
+        let (mut gate, mut childs_gate) =
+            UnixStream::pair().while_trying_to("create a socket pair")?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        if let Some(environment) = &invoker.environment {
+            command.env_clear().envs(environment);
+        }
+        let (our_end, invoker) = (gate.as_raw_fd(), invoker.clone());
+        // SAFETY: the closure makes system calls and nothing else: it neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || {
+                libc::close(our_end);
+                childs_gate.write_all(&std::process::id().to_ne_bytes())?;
+                if childs_gate.read(&mut [0])? == 0 {
+                    libc::_exit(1);
+                }
+                become_invoker(&invoker)
+            });
+        }
+        // Spawning returns only after the exec.
+        let spawning = Some(thread::spawn(move || command.spawn()));
+        let mut pid = [0; 4];
+        gate.read_exact(&mut pid).while_trying_to("fork")?;
+        let command = [program]
+            .into_iter()
+            .chain(arguments)
+            .map(|text| text.to_string_lossy().into_owned())
+            .collect();
+        Ok(Self { pid: u32::from_ne_bytes(pid), command, gate, spawning, child: None })
+    }
+
+    /// Lets the command run.
+    pub(crate) fn start(&mut self) -> Result<(), Error> {
+        self.gate.write_all(&[1]).while_trying_to("start the command")?;
+        let Some(Ok(spawned)) = self.spawning.take().map(JoinHandle::join) else { return Ok(()) };
+        let command = self.command[0].clone();
+        self.child = Some(spawned.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Error::CommandNotFound(command),
+            _ => Error::CommandFailed { command, cause },
+        })?);
+        Ok(())
+    }
+
+    /// The command, if it was started.
+    pub fn into_child(self) -> Option<Child> {
+        self.child
+    }
+}
+
+fn become_invoker(invoker: &Invoker) -> io::Result<()> {
+    for &(resource, soft, hard) in &invoker.limits {
+        // In a container even root may not raise a hard limit that sudo lowered.
+        setrlimit(resource, soft, hard).or_else(|_| {
+            let (_, ceiling) = getrlimit(resource)?;
+            setrlimit(resource, soft.min(ceiling), ceiling)
+        })?;
+    }
+    if let Some(mask) = invoker.umask {
+        umask(Mode::from_bits_truncate(mask));
+    }
+    if let Some(credentials) = &invoker.credentials {
+        let (uid, gid) = (credentials.uid.into(), credentials.gid.into());
+        set_thread_groups(&credentials.groups)?;
+        setresgid(gid, gid, gid)?;
+        setresuid(uid, uid, uid)?;
+    }
+    Ok(())
+}

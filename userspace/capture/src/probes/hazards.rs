@@ -1,0 +1,111 @@
+//! Decides whether a process's own code could unwind or switch stacks across a runtime's frames.
+
+use std::rc::Rc;
+
+use bprof_binary::SymbolKind;
+use bprof_recording::ModuleId;
+use rustc_hash::FxHashMap;
+
+use super::set::{Hazard, ProbeSet, Runtime};
+use crate::files::{AddressSpace, Module};
+
+/// What one file does with a runtime.
+#[derive(Default)]
+struct Use {
+    /// Indices of the hazards that it imports.
+    hazards: Vec<usize>,
+    /// The runtime's functions that it imports, as [`plain_name`] gives them.
+    functions: Vec<String>,
+}
+
+/// Remembers what each file imports.
+#[derive(Default)]
+pub(super) struct Clients {
+    uses: FxHashMap<(ModuleId, String, bool), Rc<Use>>,
+}
+
+/// What all the files of one process do with a runtime.
+pub(super) struct Usage<'a> {
+    hazards: Vec<&'a Hazard>,
+    uses: Vec<Rc<Use>>,
+}
+
+impl Clients {
+    /// `None` if the set is no runtime.
+    pub(super) fn usage<'a>(
+        &mut self,
+        set: &'a ProbeSet,
+        space: &AddressSpace,
+    ) -> Option<Usage<'a>> {
+        let runtime = set.runtime.as_ref()?;
+        let clients = space.files().into_iter().filter_map(|module| {
+            let is_executable = Some(module.id) == space.executable;
+            (is_executable || !runtime.files.matches(&module.name())).then(|| {
+                let entry = self.uses.entry((module.id, set.name.clone(), is_executable));
+                entry.or_insert_with(|| Rc::new(use_by(module, runtime, is_executable))).clone()
+            })
+        });
+        let uses: Vec<_> = clients.collect();
+        // What the executable imports is unknown if it cannot be read, so then every hazard counts.
+        let applies = |index: &usize| {
+            space.executable.is_none() || uses.iter().any(|by| by.hazards.contains(index))
+        };
+        let hazards = (0..runtime.hazards.len())
+            .filter(applies)
+            .map(|index| &runtime.hazards[index])
+            .collect();
+        Some(Usage { hazards, uses })
+    }
+}
+
+impl Usage<'_> {
+    pub(super) fn endangers(&self, function: &str) -> bool {
+        self.hazards
+            .iter()
+            .any(|hazard| hazard.functions.is_empty() || hazard.functions.matches(function))
+    }
+
+    /// Whether any client imports `function`, or none imports anything, as when they use `dlsym`.
+    pub(super) fn may_call(&self, function: &str) -> bool {
+        let (name, mut imports) =
+            (plain_name(function), self.uses.iter().flat_map(|by| &by.functions).peekable());
+        imports.peek().is_none() || imports.any(|import| *import == name)
+    }
+}
+
+fn use_by(module: &Module, runtime: &Runtime, is_executable: bool) -> Use {
+    let Some(binary) = &module.binary else { return Use::default() };
+    // What an executable links statically is as good as imported.
+    let symbols = if is_executable { binary.symbols() } else { binary.dynamic_symbols() };
+    let symbols = symbols.unwrap_or_default();
+    if symbols.is_empty() {
+        return Use { hazards: (0..runtime.hazards.len()).collect(), functions: Vec::new() };
+    }
+    let client_imports = runtime.client_imports.ignoring_case();
+    let imports = symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Import);
+    let functions: Vec<_> = imports
+        .clone()
+        .filter(|symbol| client_imports.matches(&symbol.name))
+        .map(|symbol| plain_name(&symbol.name))
+        .collect();
+    if functions.is_empty() && !is_executable {
+        return Use::default();
+    }
+    let used: Vec<_> = if is_executable { symbols.iter().collect() } else { imports.collect() };
+    let is_used = |hazard: &Hazard| {
+        let names = hazard.imports.ignoring_case();
+        used.iter().any(|symbol| names.matches(&symbol.name))
+    };
+    let hazards = runtime.hazards.iter().enumerate().filter(|(_, hazard)| is_used(hazard));
+    Use { hazards: hazards.map(|(index, _)| index).collect(), functions }
+}
+
+/// One spelling for a function's names in C, in Fortran's bindings and in the profiling interface.
+fn plain_name(symbol: &str) -> String {
+    let name = symbol.to_ascii_lowercase();
+    let name = name.trim_end_matches('_');
+    let name = ["_large", "_f08ts", "_f08", "_c"]
+        .iter()
+        .fold(name, |name, end| name.strip_suffix(end).unwrap_or(name));
+    name.strip_prefix('p').unwrap_or(name).to_owned()
+}

@@ -1,0 +1,87 @@
+//! Attaches probes to one process, and detaches them in the background.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+
+use bprof_binary::FileOffset;
+use libbpf_rs::{Link, ProgramMut, UprobeMultiOpts, UprobeOpts};
+use parking_lot::Mutex;
+
+use crate::bpf::Bpf;
+
+/// Detaching waits for the kernel's grace periods, and waits made at the same time share one.
+const MAX_CLOSING_THREADS: usize = 64;
+const CLOSING_STACK_BYTES: usize = 64 << 10;
+
+/// One uprobe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Probe {
+    pub(super) offset: FileOffset,
+    pub(super) is_return: bool,
+    pub(super) cookie: u64,
+}
+
+/// Attaches `program` at `probes` of `file`, for process `pid` alone, and appends the links.
+pub(super) fn attach(
+    bpf: &Bpf,
+    program: &ProgramMut<'_>,
+    pid: u32,
+    file: &Path,
+    probes: &[Probe],
+    links: &mut Vec<Link>,
+) -> libbpf_rs::Result<()> {
+    for retprobe in [true, false] {
+        let probes = probes.iter().filter(|probe| probe.is_return == retprobe);
+        let (offsets, cookies): (Vec<_>, Vec<_>) =
+            probes.map(|probe| (probe.offset.0 as usize, probe.cookie)).unzip();
+        if !bpf.uprobe_multi {
+            for (offset, cookie) in offsets.into_iter().zip(cookies) {
+                let options = UprobeOpts { cookie, retprobe, ..Default::default() };
+                links.push(program.attach_uprobe_with_opts(pid as i32, file, offset, options)?);
+            }
+        } else if !offsets.is_empty() {
+            let options = UprobeMultiOpts { offsets, cookies, retprobe, ..Default::default() };
+            links.push(program.attach_uprobe_multi_with_opts(pid as i32, file, "", options)?);
+        }
+    }
+    Ok(())
+}
+
+/// Closes links without making its caller wait. Dropping it waits for them all.
+pub(super) struct Closer {
+    queue: Option<Sender<Link>>,
+    queued: Arc<Mutex<Receiver<Link>>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Default for Closer {
+    fn default() -> Self {
+        let (queue, queued) = mpsc::channel();
+        Self { queue: Some(queue), queued: Arc::new(Mutex::new(queued)), threads: Vec::new() }
+    }
+}
+
+impl Closer {
+    pub(super) fn close(&mut self, links: Vec<Link>) {
+        for link in links {
+            if self.threads.len() < MAX_CLOSING_THREADS {
+                let queued = self.queued.clone();
+                let work = move || std::iter::from_fn(|| queued.lock().recv().ok()).for_each(drop);
+                self.threads
+                    .extend(thread::Builder::new().stack_size(CLOSING_STACK_BYTES).spawn(work));
+            }
+            self.queue.as_ref().map(|queue| queue.send(link));
+        }
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.queue = None;
+        for thread in self.threads.drain(..) {
+            thread.join().ok();
+        }
+    }
+}

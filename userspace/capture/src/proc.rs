@@ -1,0 +1,68 @@
+//! Reads `/proc`. Names and paths there are chosen by the target, and need not be UTF-8.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use procfs::FromRead;
+
+/// The path of an entry for a process or a thread.
+pub(crate) fn path(id: u32, entry: &str) -> PathBuf {
+    format!("/proc/{id}/{entry}").into()
+}
+
+/// Parses an entry, or gives `None` if the task has gone.
+pub(crate) fn read<T: FromRead>(id: u32, entry: &str) -> Option<T> {
+    let bytes = fs::read(path(id, entry)).ok()?;
+    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+pub(crate) fn status(id: u32) -> Option<procfs::process::Status> {
+    read(id, "status")
+}
+
+/// The strings of `cmdline` or `environ`.
+pub(crate) fn strings(id: u32, entry: &str) -> Vec<OsString> {
+    split_strings(&fs::read(path(id, entry)).unwrap_or_default())
+}
+
+/// Splits strings that each end in NUL.
+pub(crate) fn split_strings(bytes: &[u8]) -> Vec<OsString> {
+    let strings = bytes.split_inclusive(|&byte| byte == 0);
+    strings.map(|text| OsStr::from_bytes(text.strip_suffix(&[0]).unwrap_or(text)).into()).collect()
+}
+
+/// Splits `NAME=value`.
+pub(crate) fn variable(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let mut parts = entry.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    parts.next().zip(parts.next())
+}
+
+/// The threads of a process that have not exited.
+pub(crate) fn live_threads(pid: u32) -> Vec<u32> {
+    let mut threads = numbered_entries(path(pid, "task"));
+    // Only the main thread lingers, as it does until the whole process is reaped.
+    if status(pid).is_none_or(|status| status.state.starts_with(['Z', 'X'])) {
+        threads.retain(|&tid| tid != pid);
+    }
+    threads
+}
+
+/// The children of all threads of a process.
+pub(crate) fn children(pid: u32) -> Vec<u32> {
+    let lists = numbered_entries(path(pid, "task"))
+        .into_iter()
+        .filter_map(|tid| fs::read_to_string(path(pid, &format!("task/{tid}/children"))).ok());
+    lists
+        .collect::<Vec<_>>()
+        .join(" ")
+        .split_whitespace()
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
+}
+
+fn numbered_entries(folder: PathBuf) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}

@@ -1,0 +1,109 @@
+//! What a process is to its job: a rank, a launcher, or neither.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use bprof_recording::Process;
+
+use crate::proc;
+
+/// The variables that hold the rank and the number of ranks. Slurm's are last, because all the
+/// ranks that mpirun starts inside a job step inherit the same ones.
+const RANK_VARIABLES: [(&str, &[&str]); 7] = [
+    ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
+    ("PMI_RANK", &["PMI_SIZE"]),
+    ("PMI_ID", &["PMI_SIZE"]),
+    ("PMIX_RANK", &["SLURM_STEP_NUM_TASKS"]),
+    ("PALS_RANKID", &[]),
+    ("FLUX_TASK_RANK", &["FLUX_JOB_SIZE"]),
+    ("SLURM_PROCID", &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]),
+];
+
+/// Names up to the first dot, so that `mpirun.openmpi` and `mpiexec.hydra` count.
+const LAUNCHERS: &[&str] = &[
+    "aprun",
+    "hydra_bstrap_proxy",
+    "hydra_pmi_proxy",
+    "jsrun",
+    "mpiexec",
+    "mpirun",
+    "mpirun_rsh",
+    "orted",
+    "orterun",
+    "palsd",
+    "prte",
+    "prted",
+    "prterun",
+    "prun",
+    "slurmstepd",
+    "srun",
+];
+
+/// The kernel cuts a task's name to this length.
+const MAX_TASK_NAME: usize = 15;
+const MAX_ARGUMENTS: usize = 256;
+
+/// Fills in what the command line and environment say about `process`.
+pub(super) fn describe(
+    process: &mut Process,
+    task_name: &str,
+    arguments: &[OsString],
+    environment: &[OsString],
+) {
+    process.name = full_name(task_name, arguments);
+    process.arguments = arguments
+        .iter()
+        .take(MAX_ARGUMENTS)
+        .map(|text| text.to_string_lossy().into_owned())
+        .collect();
+    process.is_launcher = LAUNCHERS.contains(&process.name.split('.').next().unwrap_or_default());
+
+    let number = |name: &str| {
+        let mut variables = environment.iter().filter_map(|entry| proc::variable(entry));
+        variables.find(|(key, _)| *key == name)?.1.to_str()?.parse().ok()
+    };
+    let found = RANK_VARIABLES.iter().find_map(|(rank, sizes)| Some((number(rank)?, *sizes)));
+    let found = found.filter(|_| !process.is_launcher);
+    process.rank = found.map(|(rank, _)| rank);
+    process.world_size = found.and_then(|(_, sizes)| sizes.iter().find_map(|size| number(size)));
+}
+
+/// Completes a task name that was cut, from the program or the script on the command line.
+pub(super) fn full_name(task_name: &str, arguments: &[OsString]) -> String {
+    let mut names =
+        arguments.iter().take(3).filter_map(|path| Path::new(path).file_name()?.to_str());
+    let whole = names.find(|name| task_name.len() == MAX_TASK_NAME && name.starts_with(task_name));
+    whole.unwrap_or(task_name).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn described(task_name: &str, program: &str, environment: &[&str]) -> Process {
+        let mut process = Process::default();
+        let environment: Vec<OsString> = environment.iter().map(Into::into).collect();
+        describe(&mut process, task_name, &[program.into()], &environment);
+        process
+    }
+
+    #[test]
+    fn the_mpi_launchers_rank_beats_slurms() {
+        let process = described("app", "./app", &["SLURM_PROCID=0", "PMI_RANK=3", "PMI_SIZE=8"]);
+        assert_eq!((process.rank, process.world_size), (Some(3), Some(8)));
+        let process = described("app", "./app", &["SLURM_NTASKS=4", "SLURM_PROCID=2"]);
+        assert_eq!((process.rank, process.world_size), (Some(2), Some(4)));
+        assert_eq!(described("app", "./app", &["PMI_RANK=three"]).rank, None);
+    }
+
+    #[test]
+    fn a_launcher_has_no_rank_and_keeps_its_long_name() {
+        let proxy =
+            described("hydra_bstrap_pr", "/opt/bin/hydra_bstrap_proxy", &["SLURM_PROCID=0"]);
+        assert_eq!(
+            (proxy.name.as_str(), proxy.is_launcher, proxy.rank),
+            ("hydra_bstrap_proxy", true, None)
+        );
+        assert!(!described("mpirunner", "mpirunner", &[]).is_launcher);
+    }
+}

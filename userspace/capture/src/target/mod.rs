@@ -1,0 +1,26 @@
+//! The selected processes and their threads.
+
+mod identity;
+pub(crate) mod perf;
+mod select;
+mod tasks;
+
+use std::sync::Arc;
+
+use bprof_recording::ProcessId;
+use parking_lot::Mutex;
+
+pub use select::process_name;
+pub(crate) use select::{process_of, select_trees};
+pub(crate) use tasks::Tasks;
+
+use crate::files::AddressSpace;
+
+/// A process while it runs one program: exec makes a new image.
+pub(crate) struct Image {
+    pub(crate) process: ProcessId,
+    pub(crate) pid: u32,
+    pub(crate) is_launcher: bool,
+    /// Its mappings when last read, which outlive the process.
+    pub(crate) space: Mutex<Option<Arc<AddressSpace>>>,
+}

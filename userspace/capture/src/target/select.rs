@@ -1,0 +1,44 @@
+//! Selects running processes and their descendants.
+
+use super::identity;
+use crate::bpf::Bpf;
+use crate::{Error, proc};
+
+/// The name of the program that process `pid` runs.
+pub fn process_name(pid: u32) -> Result<String, Error> {
+    let pid = process_of(pid)?;
+    let status = proc::status(pid).ok_or(Error::NoSuchProcess(pid))?;
+    Ok(identity::full_name(&status.name, &proc::strings(pid, "cmdline")))
+}
+
+/// The live process that `id` names. People also give the id of a thread.
+pub(crate) fn process_of(id: u32) -> Result<u32, Error> {
+    const KERNEL_THREAD: u32 = 0x0020_0000;
+    let pid = proc::status(id).ok_or(Error::NoSuchProcess(id))?.tgid as u32;
+    let stat: procfs::process::Stat = proc::read(pid, "stat").ok_or(Error::NoSuchProcess(id))?;
+    if stat.flags & KERNEL_THREAD != 0 || pid == std::process::id() {
+        return Err(Error::NotAProgram(id));
+    }
+    if proc::live_threads(pid).is_empty() { Err(Error::NoSuchProcess(id)) } else { Ok(pid) }
+}
+
+/// Selects `roots` and their descendants. Returns each process that was added, with its threads.
+///
+/// A process is selected before its children and threads are listed. Whatever it creates is thus
+/// either listed here or reported by the kernel.
+pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32]) -> Vec<(u32, Vec<u32>)> {
+    let mut selected = Vec::new();
+    let mut pending: Vec<u32> = roots.iter().rev().copied().collect();
+    while let Some(pid) = pending.pop() {
+        // We are a descendant when the user selects their own shell.
+        if pid == std::process::id() || !bpf.select(pid) {
+            continue;
+        }
+        pending.extend(proc::children(pid).into_iter().rev());
+        match proc::live_threads(pid) {
+            threads if threads.is_empty() => bpf.deselect(pid),
+            threads => selected.push((pid, threads)),
+        }
+    }
+    selected
+}

@@ -1,0 +1,154 @@
+//! Keeps track of which process and thread each pid and tid stands for now.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bprof_recording::{Nanos, Process, ProcessId, Thread, ThreadId};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{Image, identity};
+use crate::proc;
+use crate::sink::Sink;
+
+/// A thread is sampled for a moment after the kernel has reported its exit.
+const LINGER: Nanos = Nanos(2_000_000_000);
+
+/// The live processes and threads. Each change is recorded as it is made.
+pub(crate) struct Tasks<'a> {
+    sink: &'a Sink,
+    processes: FxHashMap<u32, (Process, Arc<Image>)>,
+    threads: FxHashMap<u32, Thread>,
+    process_count: u32,
+    thread_count: u32,
+}
+
+impl<'a> Tasks<'a> {
+    pub(crate) fn new(sink: &'a Sink) -> Self {
+        let (processes, threads) = Default::default();
+        Self { sink, processes, threads, process_count: 0, thread_count: 0 }
+    }
+
+    /// The image of `pid`. One that is new to us is read from `/proc`.
+    pub(crate) fn image(&mut self, pid: u32) -> Arc<Image> {
+        if let Some((_, image)) = self.processes.get(&pid) {
+            return image.clone();
+        }
+        let name = proc::status(pid).map_or_else(|| "[unknown]".into(), |status| status.name);
+        let reader = proc::live_threads(pid).first().copied().unwrap_or(pid);
+        let mut process = self.new_process(pid, Process::default());
+        identity::describe(
+            &mut process,
+            &name,
+            &proc::strings(reader, "cmdline"),
+            &proc::strings(reader, "environ"),
+        );
+        self.set_process(process)
+    }
+
+    /// The id of thread `tid`. One that is new to us is read from `/proc`.
+    pub(crate) fn thread(&mut self, pid: u32, tid: u32) -> ThreadId {
+        match self.threads.get(&tid) {
+            Some(thread) => ThreadId(thread.id),
+            None => {
+                let name = proc::status(tid).map(|status| status.name).unwrap_or_default();
+                self.add_thread(pid, tid, name, Nanos(0))
+            }
+        }
+    }
+
+    pub(crate) fn forked(&mut self, parent: u32, pid: u32, tid: u32, name: String, time: Nanos) {
+        // A thread that was created during the attach is both listed and reported.
+        if self
+            .threads
+            .get(&tid)
+            .is_some_and(|thread| thread.end_ns.is_none() && thread.start_ns == 0)
+        {
+            return;
+        }
+        if pid != parent {
+            let space = self.image(parent).space.lock().clone();
+            let inherited = self.processes.get(&parent).map(|(process, _)| process.clone());
+            let process = self.new_process(pid, inherited.unwrap_or_default());
+            *self.set_process(process).space.lock() = space;
+        }
+        self.add_thread(pid, tid, name, time);
+    }
+
+    pub(crate) fn executed(
+        &mut self,
+        pid: u32,
+        name: String,
+        arguments: &[OsString],
+        environment: &[OsString],
+        time: Nanos,
+    ) {
+        let id = self.image(pid).process;
+        let mut process = Process { id: id.0, pid, ..Process::default() };
+        identity::describe(&mut process, &name, arguments, environment);
+        self.set_process(process);
+        // A thread other than the main one that calls exec takes over the main one's tid.
+        if self.threads.get(&pid).is_none_or(|main| main.end_ns.is_some()) {
+            let others = self
+                .threads
+                .values()
+                .filter(|thread| thread.process == id.0 && thread.end_ns.is_none());
+            for tid in others.map(|thread| thread.tid).collect::<Vec<_>>() {
+                self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
+            }
+            self.add_thread(pid, pid, name, time);
+        }
+    }
+
+    pub(crate) fn renamed(&mut self, tid: u32, name: String) {
+        self.change_thread(tid, |thread| thread.name = name);
+    }
+
+    pub(crate) fn thread_exited(&mut self, tid: u32, cpu_ns: u64, time: Nanos) {
+        self.change_thread(tid, |thread| {
+            thread.end_ns = Some(time.0);
+            thread.cpu_ns = (thread.start_ns > 0).then_some(cpu_ns);
+        });
+    }
+
+    /// Forgets a process. Two threads that exit together may both report that they were the last.
+    pub(crate) fn process_exited(&mut self, pid: u32) -> Option<ProcessId> {
+        self.processes.remove(&pid).map(|(_, image)| image.process)
+    }
+
+    pub(crate) fn forget_exited_threads(&mut self, now: Nanos) {
+        self.threads
+            .retain(|_, thread| thread.end_ns.is_none_or(|end| now.since(Nanos(end)) < LINGER));
+    }
+
+    fn new_process(&mut self, pid: u32, like: Process) -> Process {
+        self.process_count += 1;
+        Process { id: self.process_count - 1, pid, ..like }
+    }
+
+    fn set_process(&mut self, process: Process) -> Arc<Image> {
+        let Process { id, pid, is_launcher, .. } = process;
+        let image =
+            Arc::new(Image { process: ProcessId(id), pid, is_launcher, space: Mutex::default() });
+        self.sink.lock().records().processes.push(process.clone());
+        self.processes.insert(pid, (process, image.clone()));
+        image
+    }
+
+    fn add_thread(&mut self, pid: u32, tid: u32, name: String, start: Nanos) -> ThreadId {
+        let (id, process) = (self.thread_count, self.image(pid).process.0);
+        self.thread_count += 1;
+        let thread =
+            Thread { id, process, tid, name, start_ns: start.0, end_ns: None, cpu_ns: None };
+        self.sink.lock().records().threads.push(thread.clone());
+        self.threads.insert(tid, thread);
+        ThreadId(id)
+    }
+
+    fn change_thread(&mut self, tid: u32, change: impl FnOnce(&mut Thread)) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            change(thread);
+            self.sink.lock().records().threads.push(thread.clone());
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Parser, Subcommand, ValueEnum, value_parser};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo bpftrace-prof -p 4711                 Profile a running job until Ctrl-C
+  sudo bpftrace-prof -- mpirun -n 4 ./app    Launch a job and profile all of it
+  bpftrace-prof report DIR --view functions  Read a recording, without root";
+
+/// Profiles and traces MPI jobs with eBPF, with no recompile and no restart.
+#[derive(Parser)]
+#[command(name = "bpftrace-prof", version, after_help = EXAMPLES)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub record: Record,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a view of a recording
+    Report(Report),
+    /// List what this machine can do, and why not
+    Check,
+}
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("target").required(true).args(["pids", "launch"])))]
+pub struct Record {
+    /// Attach to these running processes and their children
+    #[arg(short = 'p', long = "pid", value_name = "PID[,PID...]", value_parser = pids)]
+    pub pids: Vec<Pids>,
+    /// Launch this command and follow all its descendants
+    #[arg(last = true, value_name = "COMMAND")]
+    pub launch: Vec<OsString>,
+    /// Write exactly here [default: bpftrace-prof-PROGRAM-output/TIME]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Stop after this long, such as 30s or 5m
+    #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
+    pub duration: Option<Duration>,
+    /// Samples per second per running thread
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = value_parser!(u32).range(1..=20_000))]
+    pub frequency: u32,
+    /// The probe sets to trace where present, or none
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "mpi")]
+    pub probes: Vec<String>,
+    /// Where stacks are walked
+    #[arg(long, value_name = "WHERE", default_value = "kernel")]
+    pub unwind: Unwind,
+    /// The run's name [default: ranks x threads, as 8x4]
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+}
+
+/// The pids of one `-p`.
+#[derive(Clone)]
+pub struct Pids(pub Vec<u32>);
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Unwind {
+    /// In the kernel, once a file's rules are loaded
+    Kernel,
+    /// In user space, from a copy of the top 128 KiB of the stack
+    Copy,
+}
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// The output folder of a run, or one for each of its nodes
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    /// What to show
+    #[arg(long, default_value = "summary")]
+    pub view: View,
+    /// How to write it
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    /// Only these MPI ranks
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub rank: Vec<u32>,
+    /// Only these threads, by number (0 is the main thread) or tid
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub thread: Vec<u32>,
+    /// Only from this long after the start, such as 1.5s
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub from: Option<Duration>,
+    /// Only up to this long after the start
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub to: Option<Duration>,
+    /// Only the first N rows
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum View {
+    /// Where the time went, on one screen
+    Summary,
+    /// Sampled time by function
+    Functions,
+    /// Sampled time by whole stack
+    Stacks,
+    /// Traced calls by rank and thread
+    Tree,
+    /// Sampled time by category, from the run down to each thread
+    Categories,
+    /// The files that the job mapped
+    Libraries,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+/// Takes spaces as well as commas, so that `-p "$(pgrep app)"` works.
+fn pids(text: &str) -> Result<Pids, String> {
+    let pids: Result<Vec<u32>, _> =
+        text.replace(',', " ").split_whitespace().map(str::parse).collect();
+    pids.ok()
+        .filter(|pids| !pids.is_empty())
+        .map(Pids)
+        .ok_or_else(|| "give process ids, such as 4711,4712".into())
+}
+
+/// A bare number is seconds.
+fn time(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or_else(|| "give a time, such as 500ms, 30s or 5m".into())
+}
+
+fn positive_time(text: &str) -> Result<Duration, String> {
+    Some(time(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "give a time above zero".into())
+}

@@ -1,0 +1,46 @@
+//! `bpftrace-prof report`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use bprof_analysis::views::{self, Table};
+use bprof_analysis::{Filter, Run};
+use bprof_output::{Format, Text};
+
+use crate::args::{self, Report, View};
+use crate::terminal;
+
+pub fn run(args: &Report) -> Result<()> {
+    let filter = Filter {
+        ranks: args.rank.clone(),
+        threads: args.thread.clone(),
+        from: args.from.map(Into::into),
+        to: args.to.map(Into::into),
+    };
+    let run = Run::open(&args.folders, filter)?;
+    match args.view {
+        View::Summary => print(views::summary::compute(&run)?, args),
+        View::Functions => print(views::functions::compute(&run), args),
+        View::Stacks => print(views::stacks::compute(&run), args),
+        View::Tree => print(views::tree::compute(&run)?, args),
+        View::Categories => print(views::categories::compute(&run), args),
+        View::Libraries => print(views::libraries::compute(&run), args),
+    }
+}
+
+fn print<R: Text + serde::Serialize + Default>(table: Table<R>, args: &Report) -> Result<()> {
+    let format = match args.format {
+        args::Format::Text => Format::Text(terminal::width(io::stdout())),
+        args::Format::Json => Format::Json,
+        args::Format::Csv => Format::Csv,
+    };
+    if format == Format::Csv {
+        table
+            .notes
+            .iter()
+            .for_each(|note| terminal::say(&format!("Note: {}", bprof_output::printable(note))));
+    }
+    let mut output = BufWriter::new(io::stdout().lock());
+    bprof_output::write(&mut output, table, format, args.top)?;
+    Ok(output.flush()?)
+}

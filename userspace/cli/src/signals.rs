@@ -1,0 +1,34 @@
+//! The signals that end a recording.
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+
+/// How we were asked to stop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// By the terminal, which signals a launched command as well.
+    Terminal,
+    /// By `kill`, which may have meant us alone.
+    Killed,
+}
+
+pub struct Signals(SignalsInfo<WithOrigin>);
+
+impl Signals {
+    pub fn watch() -> std::io::Result<Self> {
+        // Under nohup, a hangup is not meant to end anything.
+        // SAFETY: ignoring a signal is always sound, and the handler is installed right after.
+        let ignores_hangup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } == libc::SIG_IGN;
+        let signals = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP));
+        Ok(Self(SignalsInfo::new(signals)?))
+    }
+
+    /// The request that has come since the last call, if any.
+    pub fn received(&mut self) -> Option<Stop> {
+        self.0
+            .pending()
+            .last()
+            .map(|origin| if origin.process.is_some() { Stop::Killed } else { Stop::Terminal })
+    }
+}

@@ -1,0 +1,79 @@
+//! Standard error, which a recording shares with the command that it launched.
+
+use std::io::{IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use bprof_capture::Status;
+
+/// The width of text that goes to a file or a pipe.
+const DEFAULT_WIDTH: usize = 120;
+/// How often a log that is no terminal gets a status line, after the first second.
+const LOG_EVERY: Duration = Duration::from_secs(30);
+const REDRAW_EVERY: Duration = Duration::from_millis(250);
+
+/// The columns that text for `stream` may fill.
+pub fn width(stream: impl AsFd) -> usize {
+    let columns = || std::env::var("COLUMNS").ok()?.parse().ok();
+    terminal_size::terminal_size_of(stream)
+        .map(|(width, _)| width.0.into())
+        .or_else(columns)
+        .unwrap_or(DEFAULT_WIDTH)
+}
+
+/// Writes a message. Unlike `eprintln!`, it does not panic if nobody is reading.
+pub fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(bprof_output::printable).collect();
+    writeln!(std::io::stderr(), "{}", lines.join("\n")).ok();
+}
+
+/// Shows how a recording is going.
+pub struct StatusLine {
+    /// The terminal's width, if there is one.
+    columns: Option<usize>,
+    next: Duration,
+}
+
+impl StatusLine {
+    pub fn new() -> Self {
+        let columns = std::io::stderr().is_terminal().then(|| width(std::io::stderr()));
+        Self {
+            columns,
+            next: if columns.is_some() { Duration::ZERO } else { Duration::from_secs(1) },
+        }
+    }
+
+    pub fn show(&mut self, status: Status) {
+        if status.elapsed < self.next {
+            return;
+        }
+        let Status { elapsed, samples, calls, lost } = status;
+        let line = format!(
+            "bpftrace-prof: {} s, {samples} samples, {calls} calls, {lost} lost",
+            elapsed.as_secs()
+        );
+        self.next = elapsed + if self.columns.is_some() { REDRAW_EVERY } else { LOG_EVERY };
+        match self.columns {
+            None => say(&line),
+            // The line sits at the right edge and the cursor goes back to where it was, so that the
+            // command's own output is not overwritten or pushed aside.
+            Some(columns) => {
+                let start = columns.saturating_sub(line.len()).max(1);
+                write!(
+                    std::io::stderr(),
+                    "\x1b7\x1b[{start}G{line:.most$}\x1b8",
+                    most = columns.saturating_sub(1)
+                )
+                .ok();
+            }
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        if self.columns.is_some() {
+            write!(std::io::stderr(), "\x1b[K").ok();
+        }
+    }
+}

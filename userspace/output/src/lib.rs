@@ -1,0 +1,46 @@
+//! Renders the rows of any view as text, JSON or CSV.
+
+mod csv;
+mod text;
+
+use std::io::{self, Write};
+
+use bprof_analysis::views::Table;
+use serde::Serialize;
+pub use text::{Text, printable};
+
+/// How to write a view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// For people, within this many columns.
+    Text(usize),
+    /// `{"view", "notes", "rows"}`.
+    Json,
+    /// A heading and a line for each row. The notes are not in it.
+    Csv,
+}
+
+/// Writes the first `top` rows of `table`. Without `top`, text shows as many as are worth reading,
+/// and the other formats show all.
+pub fn write<R>(
+    output: &mut impl Write,
+    mut table: Table<R>,
+    format: Format,
+    top: Option<usize>,
+) -> io::Result<()>
+where
+    R: Text + Serialize + Default,
+{
+    let all = table.rows.len();
+    table.rows.truncate(
+        top.or(R::WORTH_READING.filter(|_| matches!(format, Format::Text(_)))).unwrap_or(all),
+    );
+    match format {
+        Format::Text(width) => output.write_all(text::render(&table, all, width).as_bytes()),
+        Format::Json => {
+            serde_json::to_writer(&mut *output, &table)?;
+            writeln!(output)
+        }
+        Format::Csv => csv::write(output, &table.rows),
+    }
+}

@@ -1,0 +1,40 @@
+//! The tree of traced calls.
+
+use bprof_analysis::views::tree::Row;
+
+use super::Text;
+use super::grid::{self, Kind};
+use super::numbers::{count, percent, time};
+
+impl Text for Row {
+    fn render(rows: &[Self], width: usize) -> String {
+        let columns = [
+            ("Call", Kind::Function),
+            ("Count", Kind::Number),
+            ("Sum", Kind::Number),
+            ("Self %", Kind::Number),
+            ("Mean", Kind::Detail),
+            ("Min", Kind::Detail),
+            ("Max", Kind::Detail),
+            ("Stddev", Kind::Detail),
+        ];
+        let cells = |row: &Self| {
+            let name =
+                format!("{:indent$}{}", "", row.name, indent = 2 * row.depth.min(64) as usize);
+            let calls = count(row.count) + if row.partial > 0 { "*" } else { " " };
+            let times = [row.mean_s, row.min_s, row.max_s, row.stddev_s].map(time);
+            [&[name, calls, time(row.sum_s), percent(row.self_pct)][..], &times].concat()
+        };
+        let threads = rows.chunk_by(|_, next| next.depth > 0).map(|rows| {
+            let Row { rank, pid, thread, tid, .. } = rows[0];
+            let process = rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}"));
+            format!(
+                "{process}, thread {thread} (tid {tid})\n{}",
+                grid::render(&columns, rows.iter().map(cells), width)
+            )
+        });
+        let legend =
+            if rows.iter().any(|row| row.partial > 0) { "* includes partial calls\n" } else { "" };
+        threads.collect::<Vec<_>>().join("\n") + legend
+    }
+}

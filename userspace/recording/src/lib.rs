@@ -1,0 +1,17 @@
+//! The recording file: its records, a builder and writer, and a streaming reader.
+//! `docs/recording-format.md` describes the bytes.
+
+mod builder;
+mod events;
+mod file;
+mod ids;
+mod records;
+
+pub use builder::Builder;
+pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples};
+pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
+pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};
+pub use records::{
+    Chunk, Function, Header, Load, Module, Notice, NoticeKind, Process, Progress, Symbol,
+    SymbolFrame, Thread,
+};
