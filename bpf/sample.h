@@ -10,6 +10,9 @@ struct {
 	__type(value, struct walk);
 } walks SEC(".maps");
 
+/* The time spent in on_sample, which the summary reports as part of our cost. */
+u64 sampling_ns;
+
 /* Sends the kernel and user stack of the current thread. */
 static __always_inline bool send_stack(void *context, enum event_kind kind, bool in_kernel)
 {
@@ -47,6 +50,7 @@ int on_sample(void *context)
 	struct process *process = process_of(task);
 	u64 code_segment = *(u64 *)(context + __builtin_offsetof(struct pt_regs, cs));
 	u64 code_pages = task->mm->exec_vm;
+	u64 start = bpf_ktime_get_ns();
 
 	if (!process)
 		return 0;
@@ -59,5 +63,6 @@ int on_sample(void *context)
 	}
 	if (!send_stack(context, EVENT_SAMPLE, (code_segment & 3) == 0))
 		count_loss(LOST_SAMPLES);
+	__sync_fetch_and_add(&sampling_ns, bpf_ktime_get_ns() - start);
 	return 0;
 }

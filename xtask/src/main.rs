@@ -1,1 +1,78 @@
-fn main() {}
+//! `cargo xtask`: set-up, the demo, the tests and the benchmarks.
+
+mod bench;
+mod setup;
+mod shell;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use bprof_harness::{Lammps, repository};
+use shell::{as_root, cargo, check};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+  setup            install the Debian packages that building and testing need
+  demo             profile LAMMPS on two ranks, and print the report
+  test             check format and lints, and run every test
+  bench [NAME...]  measure against the peers, all figures or those named";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("setup", [])) => setup::install(&[setup::BUILD, setup::DEMO, setup::TEST]),
+        Some(("demo", [])) => demo(),
+        Some(("test", [])) => test(),
+        Some(("bench", names)) => bench::run(names),
+        _ => bail!("{USAGE}"),
+    }
+}
+
+/// Builds the binary that users run.
+fn release_binary() -> Result<PathBuf> {
+    check(cargo().args(["build", "--locked", "--release"]))?;
+    Ok(shell::target_folder().join("release/bpftrace-prof"))
+}
+
+fn demo() -> Result<()> {
+    setup::install(&[setup::BUILD, setup::DEMO])?;
+    let profiler = release_binary()?;
+    let folder = repository().join("target/demo");
+    if folder.exists() {
+        std::fs::remove_dir_all(&folder)?;
+    }
+    check(as_root(&profiler).arg("-o").arg(&folder).arg("--").args(Lammps::command(4000)))?;
+    for view in
+        ["functions --top 10", "stacks --top 2", "tree --rank 0", "categories", "libraries --top 8"]
+    {
+        println!("\n$ bpftrace-prof report target/demo --view {view}");
+        check(
+            std::process::Command::new(&profiler)
+                .arg("report")
+                .arg(&folder)
+                .arg("--view")
+                .args(view.split(' ')),
+        )?;
+    }
+    Ok(())
+}
+
+fn test() -> Result<()> {
+    setup::install(&[setup::BUILD, setup::DEMO, setup::TEST])?;
+    check(cargo().args(["fmt", "--all", "--check"]))?;
+    check(cargo().args(["check", "--locked", "--workspace"]))?;
+    check(cargo().args([
+        "clippy",
+        "--locked",
+        "--workspace",
+        "--all-targets",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    let mut tests = cargo();
+    if !shell::is_root() {
+        tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
+    }
+    check(tests.args(["test", "--locked", "--workspace", "--no-fail-fast"]))
+}

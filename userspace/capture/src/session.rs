@@ -69,6 +69,8 @@ pub enum Selection<'a> {
 pub struct Status {
     /// The time since it began.
     pub elapsed: Duration,
+    /// Whether the processes that were there at the start have their probes.
+    pub is_tracing: bool,
     /// Samples so far.
     pub samples: u64,
     /// Traced calls so far.
@@ -306,6 +308,8 @@ impl Session<'_> {
         is_running: impl Fn() -> bool,
         mut supervise: impl FnMut(Status) -> ControlFlow<()>,
     ) -> Result<Nanos, Error> {
+        let first_scans = Arc::new(());
+        drain.tracer.send(Tracing::Marker(first_scans.clone())).ok();
         let drain = RefCell::new(drain);
         let mut ring = RingBufferBuilder::new();
         let handle = |data: &[u8]| {
@@ -332,7 +336,13 @@ impl Session<'_> {
             let status = {
                 let Drain { samples, calls, .. } = &*drain.borrow();
                 let lost = lost_samples + lost_calls + lost_tasks;
-                Status { elapsed: began.elapsed(), samples: *samples, calls: *calls, lost }
+                Status {
+                    elapsed: began.elapsed(),
+                    is_tracing: Arc::strong_count(&first_scans) == 1,
+                    samples: *samples,
+                    calls: *calls,
+                    lost,
+                }
             };
             if supervise(status).is_break() || !is_running() {
                 break;
@@ -361,6 +371,7 @@ impl Session<'_> {
             lost_samples: self.bpf.losses(loss::LOST_SAMPLES),
             lost_calls: self.bpf.losses(loss::LOST_CALLS),
             lost_tasks: self.bpf.losses(loss::LOST_TASKS),
+            sampling_ns: self.bpf.sampling_ns(),
             finished,
         }
     }

@@ -42,11 +42,12 @@ pub fn run(args: Record) -> Result<ExitCode> {
     let profiler = Profiler::load(options)?;
     let (folder, file) = Folder::create(args.output.as_deref(), program, &invoker)?;
 
-    let (mut has_begun, mut stop) = (false, None);
+    let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
     let mut status_line = StatusLine::new();
     let selection = launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched);
     let recorded = profiler.record(selection, file, |status| {
-        if !std::mem::replace(&mut has_begun, true) && !pids.is_empty() {
+        has_begun = true;
+        if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && !pids.is_empty() {
             say(&format!(
                 "bpftrace-prof: recording {program} into {}; Ctrl-C finishes",
                 folder.path.display()

@@ -47,7 +47,7 @@ impl StatusLine {
         if status.elapsed < self.next {
             return;
         }
-        let Status { elapsed, samples, calls, lost } = status;
+        let Status { elapsed, samples, calls, lost, .. } = status;
         let line = format!(
             "bpftrace-prof: {} s, {samples} samples, {calls} calls, {lost} lost",
             elapsed.as_secs()

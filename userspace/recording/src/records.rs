@@ -101,6 +101,9 @@ pub struct Progress {
     /// Set in the last chunk of a recording that was not cut short.
     #[prost(bool, tag = "5")]
     pub finished: bool,
+    /// The time that the BPF program took for all samples.
+    #[prost(uint64, tag = "6")]
+    pub sampling_ns: u64,
 }
 
 /// A mapped file, or code that has none.

@@ -213,7 +213,6 @@ mod tests {
             name: name.into(),
             set: set.into(),
             outermost_only: set == "mpi",
-            ..Default::default()
         };
         let mut paths = Paths::new(
             &[("f", ""), ("g", ""), ("MPI_Send", "mpi"), ("MPI_Wait", "mpi")].map(function),

@@ -34,7 +34,8 @@ impl Merger {
 
     /// Gives `None` if the recording refers to something that it does not define.
     pub(super) fn add(&mut self, recorded: Recorded) -> Option<()> {
-        let Recorded { path, ending, chunks, tables, processes, threads, samples } = recorded;
+        let Recorded { path, ending, chunks, all_samples, tables, processes, threads, samples } =
+            recorded;
         let modules: FxHashMap<u32, usize> = tables
             .modules
             .iter()
@@ -105,6 +106,7 @@ impl Merger {
             progress: progress?,
             ending,
             chunks,
+            samples: all_samples,
             notices,
             first_thread,
             first_function,

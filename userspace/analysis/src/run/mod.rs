@@ -90,6 +90,8 @@ pub(crate) struct Node {
     pub(crate) ending: Ending,
     /// How many chunks were read. The file may have grown since.
     pub(crate) chunks: usize,
+    /// All its samples, whatever the filter.
+    pub(crate) samples: u64,
     /// With each process as an index.
     pub(crate) notices: Vec<Notice>,
     /// Where its threads and functions start in the run's tables.

@@ -16,6 +16,7 @@ pub(super) struct Recorded {
     pub(super) path: PathBuf,
     pub(super) ending: Ending,
     pub(super) chunks: usize,
+    pub(super) all_samples: u64,
     /// The tables of all chunks, joined.
     pub(super) tables: Chunk,
     pub(super) processes: BTreeMap<u32, recording::Process>,
@@ -39,6 +40,7 @@ pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error>
         path: path.into(),
         ending: Ending::CutShort,
         chunks: 0,
+        all_samples: 0,
         tables,
         processes,
         threads,
@@ -57,6 +59,7 @@ impl Recorded {
     fn add(&mut self, chunk: Chunk, window: &Range<Nanos>) {
         self.chunks += 1;
         for samples in &chunk.samples {
+            self.all_samples += samples.iter().count() as u64;
             for sample in samples.iter().filter(|sample| window.contains(&sample.time)) {
                 *self
                     .samples

@@ -40,6 +40,10 @@ pub struct Row {
     pub cpu_s: f64,
     /// The traced calls.
     pub calls: u64,
+    /// The mean time that the BPF program took for a sample, of any process.
+    pub bpf_s_per_sample: Option<f64>,
+    /// When the recording began, in seconds since 1970.
+    pub started_unix_s: f64,
     /// Whether a recording lacks its end.
     pub cut_short: bool,
     /// What the text shows besides, which other formats have as views of their own.
@@ -110,6 +114,14 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         launchers: notes::launchers(run),
         cpu_s: Nanos(run.sampled_ns()).seconds(),
         calls: calls.iter().map(|total| total.count).sum(),
+        bpf_s_per_sample: bpf_s_per_sample(run),
+        started_unix_s: run
+            .nodes
+            .iter()
+            .map(|node| Nanos(node.header.started_unix_ns))
+            .min()
+            .unwrap_or_default()
+            .seconds(),
         cut_short: run.nodes.iter().any(|node| node.ending != Ending::Finished),
         highlights: Highlights {
             categories: categories::compute(run).rows,
@@ -153,4 +165,11 @@ fn busiest_program(run: &Run) -> Option<String> {
         *times.entry(&run.process_of(samples.thread).record.name).or_default() += samples.ns;
     }
     times.into_iter().max_by_key(|&(_, ns)| ns).map(|(name, _)| name.clone())
+}
+
+fn bpf_s_per_sample(run: &Run) -> Option<f64> {
+    let samples: u64 = run.nodes.iter().map(|node| node.samples).sum();
+    let seconds: f64 =
+        run.nodes.iter().map(|node| Nanos(node.progress.sampling_ns).seconds()).sum();
+    (samples > 0).then(|| seconds / samples as f64)
 }

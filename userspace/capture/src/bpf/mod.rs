@@ -147,6 +147,13 @@ impl Bpf {
         count.load(Ordering::Relaxed)
     }
 
+    /// The time that the sampling program has run for.
+    pub(crate) fn sampling_ns(&self) -> u64 {
+        // SAFETY: the mapping lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sampling_ns) }
+            .load(Ordering::Relaxed)
+    }
+
     /// Makes the links with `tag` the ones that count for `pid` in `slot`.
     pub(crate) fn set_link_slot(&self, slot: u16, tag: u32, pid: u32) {
         // SAFETY: the mapping lives as long as `self`, and the index is checked.

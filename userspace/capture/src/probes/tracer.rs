@@ -41,6 +41,8 @@ pub(crate) enum Cause {
 pub(crate) enum Tracing {
     Scan(Arc<Image>, Cause),
     Exited(ProcessId),
+    /// Dropped once everything sent before it is done.
+    Marker(Arc<()>),
     Finish,
 }
 
@@ -127,6 +129,7 @@ impl<'a> Tracer<'a> {
                         .into_iter()
                         .for_each(|traced| self.forget(&mut state, traced));
                 }
+                Ok(Tracing::Marker(marker)) => drop(marker),
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Tracing::Finish) | Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -154,7 +157,10 @@ impl<'a> Tracer<'a> {
         }
         if let Some(space) = AddressSpace::read(image.pid, self.modules).map(Arc::new) {
             *image.space.lock() = Some(space.clone());
-            self.record_loads(traced, image.process, &space);
+            // What a child inherits is most often replaced at once, by exec.
+            if cause != Cause::Forked {
+                self.record_loads(traced, image.process, &space);
+            }
             match cause {
                 Cause::Forked | Cause::Executed => {
                     traced.is_on_time =

@@ -1,0 +1,17 @@
+//! Builds the workloads and runs the profiler on them, for the tests and the benchmarks.
+//!
+//! Whatever goes wrong here panics with what a person needs to see, as a test would.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod hard_cases;
+mod mpi;
+mod process;
+mod profile;
+mod workload;
+
+pub use hard_cases::{HARD_CASES, HardCase};
+pub use mpi::{Lammps, Mpi};
+pub use process::{Finished, Running, run, wait_until};
+pub use profile::{Profile, View, frame_names, number, text};
+pub use workload::{build, repository, workloads_folder};

@@ -1,0 +1,74 @@
+//! The two MPI libraries, and LAMMPS.
+
+use std::path::Path;
+
+use crate::{build, repository};
+
+/// An MPI library that Debian packages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mpi {
+    /// Open MPI.
+    Open,
+    /// MPICH.
+    Mpich,
+}
+
+impl Mpi {
+    /// Like [`build`], with the command starting at `mpicc`, `mpicxx` or `mpif90`.
+    pub fn build(self, name: &str, command: &str) -> String {
+        let (wrapper, rest) = command.split_once(' ').unwrap();
+        build(
+            name,
+            &format!("{wrapper}.{} {rest}", if self == Self::Open { "openmpi" } else { "mpich" }),
+        )
+    }
+
+    /// The command line that runs `program` on `ranks` ranks, with no network but loopback.
+    pub fn command(self, ranks: u32, program: &[&str]) -> Vec<String> {
+        let launcher = match self {
+            Self::Open => {
+                "mpirun.openmpi --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo"
+            }
+            Self::Mpich => "mpirun.mpich -iface lo -genv UCX_TLS self,sm",
+        };
+        let ranks = ranks.to_string();
+        launcher
+            .split(' ')
+            .chain(["-n", &ranks])
+            .chain(program.iter().copied())
+            .map(String::from)
+            .collect()
+    }
+}
+
+/// Debian's LAMMPS on a Lennard-Jones melt.
+pub struct Lammps;
+
+impl Lammps {
+    /// The command line for `steps` steps on two ranks. A thousand take about a second.
+    pub fn command(steps: u32) -> Vec<String> {
+        let input = Path::join(repository(), "tests/workloads/melt.lmp");
+        Mpi::Open.command(
+            2,
+            &[
+                "lmp",
+                "-log",
+                "none",
+                "-var",
+                "steps",
+                &steps.to_string(),
+                "-in",
+                input.to_str().unwrap(),
+            ],
+        )
+    }
+
+    /// The percentage that LAMMPS's own timers give to `section`, such as `Pair`.
+    pub fn timer_percent(output: &str, section: &str) -> f64 {
+        let line = output
+            .lines()
+            .find(|line| line.split('|').next().is_some_and(|name| name.trim() == section));
+        line.and_then(|line| line.rsplit('|').next()?.trim().parse().ok())
+            .unwrap_or_else(|| panic!("no {section} in {output}"))
+    }
+}

@@ -1,0 +1,148 @@
+//! One run of the profiler, and its reports.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Finished, Running, run};
+
+/// A scratch folder to record into.
+pub struct Profile {
+    profiler: PathBuf,
+    scratch: TempDir,
+}
+
+/// A view, from its JSON.
+#[derive(Debug)]
+pub struct View {
+    /// The notes, joined.
+    pub notes: String,
+    /// The rows.
+    pub rows: Vec<Value>,
+}
+
+impl Profile {
+    /// `profiler` is the binary to run.
+    pub fn new(profiler: impl Into<PathBuf>) -> Self {
+        Self { profiler: profiler.into(), scratch: tempfile::tempdir().unwrap() }
+    }
+
+    /// The folder that commands run in.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// The output folder.
+    pub fn folder(&self) -> PathBuf {
+        self.scratch().join("out")
+    }
+
+    /// The recording.
+    pub fn recording(&self) -> PathBuf {
+        self.folder().join("recording.bprof")
+    }
+
+    /// The profiler, with no arguments yet.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.profiler);
+        // The tests may themselves run under sudo.
+        command.current_dir(self.scratch()).env_remove("SUDO_UID").env_remove("COLUMNS");
+        command
+    }
+
+    /// The command that records `program` with `flags`.
+    pub fn launcher(&self, flags: &str, program: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.recorder(flags);
+        command.arg("--").args(program);
+        command
+    }
+
+    /// Records `program`, which must succeed.
+    #[track_caller]
+    pub fn launch(&self, flags: &str, program: &[impl AsRef<OsStr>]) -> Finished {
+        run(&mut self.launcher(flags, program)).succeeded()
+    }
+
+    /// Starts recording process `pid`, and waits until samples and probes are in place.
+    #[track_caller]
+    pub fn attach(&self, flags: &str, pid: u32) -> Running {
+        let mut profiler = Running::start(self.recorder(flags).args(["-p", &pid.to_string()]));
+        profiler.wait_for("Ctrl-C finishes");
+        profiler
+    }
+
+    /// Runs `report` with `flags`, whether or not it succeeds.
+    pub fn report(&self, flags: &str) -> Finished {
+        run(self.command().arg("report").arg(self.folder()).args(flags.split_whitespace()))
+    }
+
+    /// A view's name, and any further flags.
+    #[track_caller]
+    pub fn view(&self, name: &str) -> View {
+        let report = self.report(&format!("--format json --view {name}")).succeeded();
+        let json: Value = serde_json::from_str(&report.stdout).unwrap();
+        assert_eq!(json["view"].as_str(), name.split(' ').next());
+        let notes: Vec<_> =
+            json["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect();
+        View { notes: notes.join("\n"), rows: json["rows"].as_array().unwrap().clone() }
+    }
+
+    /// The summary's one row.
+    #[track_caller]
+    pub fn summary(&self) -> Value {
+        self.view("summary").rows.remove(0)
+    }
+
+    fn recorder(&self, flags: &str) -> Command {
+        let mut command = self.command();
+        command.arg("-o").arg(self.folder()).args(flags.split_whitespace());
+        command
+    }
+}
+
+impl View {
+    /// The sum of `key` over the rows that `select` accepts.
+    pub fn sum(&self, key: &str, select: impl Fn(&Value) -> bool) -> f64 {
+        self.rows.iter().filter(|row| select(row)).map(|row| number(row, key)).sum()
+    }
+
+    /// The sum of `key` over the rows whose name contains `name`.
+    pub fn sum_named(&self, key: &str, name: &str) -> f64 {
+        self.sum(key, |row| text(row, "name").contains(name))
+    }
+
+    /// The one row in which `key` is `value`.
+    #[track_caller]
+    pub fn row(&self, key: &str, value: impl Into<Value>) -> &Value {
+        let value = value.into();
+        let rows: Vec<_> = self.rows.iter().filter(|row| row[key] == value).collect();
+        assert_eq!(
+            rows.len(),
+            1,
+            "rows with {key} = {value} among {:#?}\n{}",
+            &self.rows[..self.rows.len().min(30)],
+            self.notes
+        );
+        rows[0]
+    }
+}
+
+/// A number of a row.
+#[track_caller]
+pub fn number(row: &Value, key: &str) -> f64 {
+    row[key].as_f64().unwrap_or_else(|| panic!("no number {key} in {row}"))
+}
+
+/// A string of a row.
+#[track_caller]
+pub fn text<'a>(row: &'a Value, key: &str) -> &'a str {
+    row[key].as_str().unwrap_or_else(|| panic!("no string {key} in {row}"))
+}
+
+/// The functions of a row's frames, outermost first.
+pub fn frame_names(row: &Value) -> Vec<&str> {
+    row["frames"].as_array().unwrap().iter().map(|frame| text(frame, "function")).collect()
+}

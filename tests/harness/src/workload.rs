@@ -1,0 +1,51 @@
+//! Compiles the programs in `tests/workloads`.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::run;
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// Where compiled workloads are kept.
+pub fn workloads_folder() -> PathBuf {
+    repository().join("target/workloads")
+}
+
+/// Runs a compiler's command line in `tests/workloads`, and gives the path of its output, `name`.
+///
+/// The output is kept under a hash of the command and the sources. A virtual machine with no
+/// compiler thus finds what its host has built.
+pub fn build(name: &str, command: &str) -> String {
+    let sources = repository().join("tests/workloads");
+    let mut hasher = DefaultHasher::new();
+    (name, command).hash(&mut hasher);
+    for word in command.split_whitespace().chain(["burn.h"]) {
+        fs::read(sources.join(word)).ok().hash(&mut hasher);
+    }
+    let folder = workloads_folder().join(format!("{:016x}", hasher.finish()));
+    if !folder.exists() {
+        fs::create_dir_all(workloads_folder()).unwrap();
+        let draft = tempfile::tempdir_in(workloads_folder()).unwrap();
+        let mut words = command.split_whitespace();
+        let mut compiler = Command::new(words.next().unwrap());
+        compiler
+            .current_dir(&sources)
+            .args(["-Wall", "-Werror"])
+            .args(words)
+            .arg("-o")
+            .arg(draft.path().join(name));
+        if command.contains(".f90") {
+            compiler.arg("-J").arg(draft.path());
+        }
+        run(&mut compiler).succeeded();
+        // Another test may have built the same meanwhile.
+        fs::rename(draft.path(), &folder).ok();
+    }
+    folder.join(name).to_str().unwrap().into()
+}

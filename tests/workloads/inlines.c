@@ -1,0 +1,30 @@
+/* Spends its time in a function that is inlined into one that is inlined. The tests read the marks. */
+#include "burn.h"
+
+static inline __attribute__((always_inline)) void inner(void)
+{
+	BURN(0.3); /* mark: inner */
+}
+
+static inline __attribute__((always_inline)) void middle(void)
+{
+	inner(); /* mark: middle */
+}
+
+/* Exported, and right before a function that is not. */
+FRAME void exported(void)
+{
+	__asm__ volatile("");
+}
+
+static FRAME void outer(void)
+{
+	middle(); /* mark: outer */
+}
+
+FRAME int main(void)
+{
+	exported();
+	outer(); /* mark: main */
+	return 0;
+}

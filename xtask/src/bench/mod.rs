@@ -1,0 +1,71 @@
+//! Measures the profiler beside its peers. `docs/performance.md` has the figures and their methods.
+
+mod perf;
+mod sampling;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::shell::{as_root, check, is_root};
+use crate::{release_binary, setup, shell};
+
+type Benchmark = (&'static str, fn(&Path) -> Result<()>);
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("lammps", sampling::lammps),
+    ("stacks", sampling::hard_stacks),
+    ("sample-time", sampling::sample_time),
+    ("start", sampling::first_sample),
+    ("memory", sampling::memory),
+];
+
+/// Set when we run ourselves again as root, who may have no cargo.
+const BUILT: &str = "XTASK_BENCH_BUILT";
+
+pub fn run(names: &[String]) -> Result<()> {
+    let known: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!("there is no benchmark {name}; choose from {}", known.join(", "));
+    }
+    if std::env::var_os(BUILT).is_none() {
+        setup::install(&[setup::BUILD, setup::DEMO, setup::TEST, setup::BENCH])?;
+        release_binary()?;
+    }
+    if !is_root() {
+        return check(
+            as_root("env")
+                .arg(format!("{BUILT}=1"))
+                .arg(std::env::current_exe()?)
+                .arg("bench")
+                .args(names),
+        );
+    }
+    let profiler = shell::target_folder().join("release/bpftrace-prof");
+    line("Figure", "Ours", "Target", "Peer, in the same run");
+    let mut chosen = BENCHMARKS
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
+    chosen.try_for_each(|(_, measure)| measure(&profiler))
+}
+
+fn line(figure: &str, ours: &str, target: &str, peer: &str) {
+    println!("{figure:<46} {ours:>12}  {target:<16} {peer}");
+}
+
+/// Prints one figure, and whether it meets its target.
+fn report(figure: &str, ours: &str, (is_met, target): (bool, &str), peer: &str) {
+    line(figure, ours, &format!("{} {target}", if is_met { "ok  " } else { "MISS" }), peer);
+}
+
+fn command(words: &[String]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,53 @@
+//! The Debian packages that each task needs.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{as_root, check, output};
+
+pub const BUILD: &[&str] = &["clang", "gcc", "libelf-dev", "make", "pkg-config", "zlib1g-dev"];
+pub const DEMO: &[&str] = &["lammps", "openmpi-bin"];
+pub const TEST: &[&str] = &[
+    "binutils",
+    "bsdutils",
+    "g++",
+    "gfortran",
+    "libmpich-dev",
+    "libopenmpi-dev",
+    "mpich",
+    "sudo",
+    "util-linux",
+];
+pub const BENCH: &[&str] = &["linux-perf"];
+
+/// Installs those of the packages that are missing.
+pub fn install(groups: &[&[&str]]) -> Result<()> {
+    let is_missing = |package: &&str| {
+        let status = output(Command::new("dpkg-query").args([
+            "--show",
+            "--showformat=${db:Status-Status}",
+            package,
+        ]));
+        !status.is_ok_and(|status| status == "installed")
+    };
+    let missing: Vec<&str> = groups.concat().into_iter().filter(is_missing).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    println!("Installing {}", missing.join(" "));
+    update_lists()?;
+    let install = [
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "install",
+        "-qq",
+        "--no-install-recommends",
+        "-o=Dpkg::Use-Pty=0",
+    ];
+    output(as_root("env").args(install).args(missing)).map(drop)
+}
+
+pub fn update_lists() -> Result<()> {
+    check(as_root("apt-get").args(["update", "-qq"]))
+}
