@@ -20,8 +20,8 @@ const volatile u64 ring_bytes;
 u64 losses[LOSS_KINDS];
 /* Set when we wake the reader and cleared by it, so that a filling ring costs one interrupt. */
 u32 reader_woken;
-/* Set at the end of the recording, while the probes are still being detached. */
-u32 silenced;
+/* Clear while processes are still being selected, and while probes are still being detached. */
+u32 is_recording;
 /* The profiler's pid namespace, and how deeply it is nested. */
 u32 pid_level;
 u64 pid_namespace;
@@ -76,16 +76,18 @@ static __always_inline bool ring_is_fuller_than(u64 quarters)
 	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > ring_bytes / 4 * quarters;
 }
 
+static __always_inline u64 wakeup_if_filling(void)
+{
+	if (reader_woken || !ring_is_fuller_than(1))
+		return BPF_RB_NO_WAKEUP;
+	reader_woken = 1;
+	return BPF_RB_FORCE_WAKEUP;
+}
+
 /* Sends an event that can wait for the reader's next round. */
 static __always_inline bool send(void *event, u64 size)
 {
-	u64 flags = BPF_RB_NO_WAKEUP;
-
-	if (!reader_woken && ring_is_fuller_than(1)) {
-		reader_woken = 1;
-		flags = BPF_RB_FORCE_WAKEUP;
-	}
-	return bpf_ringbuf_output(&events, event, size, flags) == 0;
+	return bpf_ringbuf_output(&events, event, size, wakeup_if_filling()) == 0;
 }
 
 /* Sends an event that the reader must act on while the process is still there. */

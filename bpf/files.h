@@ -1,10 +1,8 @@
 /* Numbers the files that are mapped, and tells user space of each new one. */
 #pragma once
 
-#include "events.h"
 #include "mappings.h"
-
-#define MAX_PATH_STEPS 48
+#include "paths.h"
 
 /* The size and time tell apart a program that was rebuilt in place. */
 struct file_key {
@@ -37,59 +35,6 @@ static __always_inline u64 modified_ns(struct inode *inode)
 	return BPF_CORE_READ(plain, i_mtime.tv_sec) << 30 | BPF_CORE_READ(plain, i_mtime.tv_nsec);
 }
 
-struct path_cursor {
-	struct file_event *event;
-	struct dentry *dentry;
-	struct mount *mount;
-};
-
-static long append_component(u32 step, struct path_cursor *at)
-{
-	struct dentry *dentry = at->dentry, *parent = BPF_CORE_READ(dentry, d_parent);
-	struct mount *mount = at->mount;
-	u32 len = at->event->path_len;
-	long added;
-
-	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
-		at->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
-		at->mount = BPF_CORE_READ(mount, mnt_parent);
-		return at->mount == mount;
-	}
-	if (len >= PAGE_SIZE)
-		return 1;
-	added = bpf_probe_read_kernel_str(at->event->path + len, 256, BPF_CORE_READ(dentry, d_name.name));
-	at->event->path_len = len + (added > 0 ? added : 0);
-	at->dentry = parent;
-	return parent == dentry;
-}
-
-/* The path lets user space find a file whose process has already gone. */
-static __always_inline bool announce_file(u32 id, struct mapping *mapping)
-{
-	struct file_event *event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
-	struct file *file = (void *)mapping->file;
-	struct path_cursor cursor = {
-		.event = event,
-		.dentry = BPF_CORE_READ(file, f_path.dentry),
-		.mount = (void *)BPF_CORE_READ(file, f_path.mnt) - offset_in_kernel(struct mount, mnt),
-	};
-	u64 owner = bpf_get_current_uid_gid();
-
-	if (!event)
-		return false;
-	event->header = new_header(EVENT_FILE, bpf_get_current_task_btf());
-	event->file = id;
-	event->uid = owner;
-	event->gid = owner >> 32;
-	event->start = mapping->start;
-	event->end = mapping->end;
-	event->path_len = 0;
-	cursor.event = event;
-	bpf_loop(MAX_PATH_STEPS, append_component, &cursor, 0);
-	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
-	return true;
-}
-
 /* The id of the file behind a mapping. A new file is announced if `announce` is set. */
 __noinline u32 file_id(struct mapping *mapping, int announce)
 {
@@ -116,7 +61,8 @@ __noinline u32 file_id(struct mapping *mapping, int announce)
 		known = bpf_map_lookup_elem(&files, &key);
 		return known ? *known : FILE_UNKNOWN;
 	}
-	if (announce && !announce_file(id, mapping)) {
+	/* The path lets user space find a file whose process has already gone. */
+	if (announce && !send_path(EVENT_FILE, id, mapping)) {
 		bpf_map_delete_elem(&files, &key);
 		return FILE_UNKNOWN;
 	}
@@ -130,7 +76,7 @@ __noinline u32 file_id(struct mapping *mapping, int announce)
 SEC("raw_tp")
 int identify_file(u64 *arguments)
 {
-	struct pid *pid = bpf_get_current_task_btf()->thread_pid;
+	struct pid *pid = BPF_CORE_READ(bpf_get_current_task_btf(), thread_pid);
 	u32 level = BPF_CORE_READ(pid, level);
 	struct upid *own = (void *)pid + offset_in_kernel(struct pid, numbers) +
 			   level * bpf_core_type_size(struct upid);

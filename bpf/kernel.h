@@ -37,6 +37,7 @@ struct timespec64 {
 };
 
 struct inode {
+	u16 i_mode;
 	struct super_block *i_sb;
 	unsigned long i_ino;
 	s64 i_size;
@@ -54,6 +55,7 @@ struct inode___5_17 {
 };
 
 struct qstr {
+	u64 hash_len;
 	const unsigned char *name;
 };
 
@@ -167,6 +169,15 @@ struct signal_struct {
 	atomic_t live;
 };
 
+struct fdtable {
+	unsigned int max_fds;
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
 struct sched_entity {
 	u64 sum_exec_runtime;
 };
@@ -182,9 +193,34 @@ struct task_struct {
 	struct task_struct *group_leader;
 	struct signal_struct *signal;
 	struct uprobe_task *utask;
+	struct files_struct *files;
+	unsigned int __state;
+	unsigned long nvcsw, nivcsw;
+};
+
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
 };
 
 #pragma clang attribute pop
+
+enum dwarf_register { AX, DX, CX, BX, SI, DI, BP, SP, R8, R9, R10, R11, R12, R13, R14, R15 };
+
+/* Copies the general registers to an array, by DWARF number. */
+#define LOAD_REGISTERS(to, from)                                                         \
+	({                                                                               \
+		(to)[AX] = (from)->ax, (to)[DX] = (from)->dx, (to)[CX] = (from)->cx;     \
+		(to)[BX] = (from)->bx, (to)[SI] = (from)->si, (to)[DI] = (from)->di;     \
+		(to)[BP] = (from)->bp, (to)[SP] = (from)->sp, (to)[R8] = (from)->r8;     \
+		(to)[R9] = (from)->r9, (to)[R10] = (from)->r10, (to)[R11] = (from)->r11; \
+		(to)[R12] = (from)->r12, (to)[R13] = (from)->r13;                        \
+		(to)[R14] = (from)->r14, (to)[R15] = (from)->r15;                        \
+	})
 
 #define offset_in_kernel(type, field) __builtin_preserve_field_info(((type *)0)->field, BPF_FIELD_BYTE_OFFSET)
 

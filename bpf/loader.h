@@ -6,10 +6,8 @@
  */
 #pragma once
 
-#include "events.h"
+#include "hold.h"
 
-#define MAX_HOLD_NS 500000000
-#define MAX_LOOP_STEPS (1 << 23)
 #define MAX_LIBRARIES 4096
 #define RT_CONSISTENT 0
 
@@ -23,14 +21,16 @@ struct loader_library {
 	u64 base, name, dynamic, next;
 };
 
-/* Beginnings of the names of the libraries to hold for. */
+/* The first bytes of the names of the libraries to hold for. Sleepable programs cannot use a trie. */
 struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1024);
-	__type(key, struct library_prefix);
+	__type(key, u64);
 	__type(value, u8);
 } wanted_libraries SEC(".maps");
+
+/* Set if any library may have a function to trace. */
+const volatile bool wants_every_library;
 
 /* The processes whose return probes are safe only for as long as they load no other code. */
 struct {
@@ -40,46 +40,10 @@ struct {
 	__type(value, u8);
 } guarded SEC(".maps");
 
-/* The threads that are waiting. User space lets one go by deleting it. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
-	__type(key, u32);
-	__type(value, u8);
-} held SEC(".maps");
-
-struct wait {
-	u64 deadline;
-	u32 tid;
-};
-
-static long wait_one_step(u32 step, struct wait *wait)
-{
-	struct task_struct *task = bpf_get_current_task_btf();
-	u8 byte;
-
-	/* BPF cannot sleep for a time, but this helper gives up the CPU if another task wants it. */
-	bpf_copy_from_user_task(&byte, 1, (void *)task->mm->arg_start, task, 0);
-	return silenced || !bpf_map_lookup_elem(&held, &wait->tid) || bpf_ktime_get_ns() > wait->deadline;
-}
-
-/* Sends `event`, and waits until user space has dealt with it or has had long enough. */
-static __always_inline void send_and_wait(struct header *event, u64 size)
-{
-	struct wait wait = { .deadline = event->time + MAX_HOLD_NS, .tid = event->tid };
-	u8 yes = 1;
-
-	bpf_map_update_elem(&held, &wait.tid, &yes, BPF_ANY);
-	if (send_now(event, size))
-		bpf_loop(MAX_LOOP_STEPS, wait_one_step, &wait, 0);
-	bpf_map_delete_elem(&held, &wait.tid);
-}
-
 /* Whether the last component of the path at `path` begins like a wanted library's name. */
 __noinline int is_wanted_library(u64 path)
 {
-	struct library_prefix key = { .bits = 8 * MAX_LIBRARY_PREFIX };
-	u64 name = path;
+	u64 name = path, prefix = 0;
 	char part[64];
 
 	for (u64 done = 0; done < 1024; done += sizeof(part) - 1) {
@@ -97,8 +61,8 @@ __noinline int is_wanted_library(u64 path)
 		if (len < (long)sizeof(part))
 			break;
 	}
-	bpf_probe_read_user_str(key.name, sizeof(key.name), (void *)name);
-	return bpf_map_lookup_elem(&wanted_libraries, &key) != NULL;
+	bpf_probe_read_user_str(&prefix, LIBRARY_PREFIX_BYTES + 1, (void *)name);
+	return bpf_map_lookup_elem(&wanted_libraries, &prefix) != NULL;
 }
 
 struct library_scan {
@@ -112,7 +76,7 @@ static long scan_one_library(u32 index, struct library_scan *scan)
 
 	if (bpf_probe_read_user(&library, sizeof(library), (void *)scan->next))
 		return 1;
-	if (is_wanted_library(library.name))
+	if (wants_every_library || is_wanted_library(library.name))
 		scan->wanted += library.dynamic;
 	scan->next = library.next;
 	return 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "events.h"
+#include "threads.h"
 
 static __always_inline void describe(struct task_event *event, enum event_kind kind,
 				     struct task_struct *task)
@@ -62,6 +63,7 @@ int on_exec(u64 *arguments)
 	if (!process)
 		return 0;
 	*process = (struct process){};
+	bpf_task_storage_delete(&threads, task);
 	len = task->mm->env_end - task->mm->arg_start;
 	if (len <= 16 << 10)
 		send_exec(task, len, 16 << 10);

@@ -5,6 +5,7 @@
 #include "loader.h"
 #include "processes.h"
 #include "sample.h"
+#include "waits.h"
 
 /* Reading user and kernel memory takes helpers that only GPL programs may call. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -23,5 +24,10 @@ union {
 	enum loss loss;
 	enum site_role role;
 	enum exit_condition condition;
+	struct handle_event handle;
+	struct thread_state thread_state;
+	enum operand_source source;
+	enum operand_width width;
+	enum value_type type;
 	enum limits limits;
 } exported_types SEC(".data.types");

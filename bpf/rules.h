@@ -19,8 +19,6 @@ enum rule_kind {
 
 enum saved_at { SAVED_UNCHANGED, SAVED_AT_CFA, SAVED_AT_BP, SAVED_LOST };
 
-enum dwarf_register { AX, DX, CX, BX, SI, DI, BP, SP, R8, R9, R10, R11, R12, R13, R14, R15 };
-
 struct place {
 	u64 address;
 	u32 mappings_version;
@@ -57,12 +55,14 @@ static __always_inline struct place *cache_slot(struct place_cache *cache, u64 a
 /* Searches one node. Returns 1 with the rule filled in, or 0 with `key` moved down a level. */
 __noinline int search_node(struct rule_key *key, struct place *place)
 {
+	struct rule_key on_stack; /* Linux 6.1 takes no map key from a global function's argument. */
 	struct rule_node *node;
 	u64 found = 0;
 
 	if (!key || !place)
 		return 1;
-	node = bpf_map_lookup_elem(&rules, key);
+	on_stack = *key;
+	node = bpf_map_lookup_elem(&rules, &on_stack);
 	if (!node) {
 		place->rule.kind = RULE_NOT_LOADED;
 		return 1;

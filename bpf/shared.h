@@ -9,7 +9,10 @@ enum limits {
 	ROWS_PER_NODE = 252, /* A node and its hash-map header fill one page. */
 	MAX_SITES = 1 << 16,
 	MAX_LINK_SLOTS = 1 << 14,
-	MAX_LIBRARY_PREFIX = 60,
+	LIBRARY_PREFIX_BYTES = 6,
+	MAX_VALUES = 10,
+	MAX_ITEMS = 4096,
+	REGISTER_ARGUMENTS = 6,
 };
 
 enum event_kind {
@@ -26,12 +29,21 @@ enum event_kind {
 	EVENT_ENTER, /* call_event */
 	EVENT_ENTER_HOOKED, /* call_event */
 	EVENT_EXIT, /* call_event */
+	EVENT_ENTRY_ITEM, /* call_event, after its entry */
+	EVENT_EXIT_ITEM, /* call_event, before its exit */
+	EVENT_UNWOUND, /* call_event: the calls up to its frame were left without an exit */
+	EVENT_PATH, /* file_event, with a ticket for its id */
+	EVENT_HANDLE, /* handle_event */
+	EVENT_WAIT, /* stack_event */
+	EVENT_WAIT_AGAIN, /* header alone: a wait at the same place as an earlier one */
+	EVENT_RESUME, /* header alone */
 };
 
 enum loss {
 	LOST_SAMPLES,
 	LOST_CALLS,
 	LOST_TASKS,
+	LOST_WAITS,
 	LOSS_KINDS,
 };
 
@@ -40,7 +52,7 @@ struct header {
 	u32 kind;
 	u32 pid;
 	u32 tid;
-	u32 unused;
+	u32 place; /* For a wait, a hash of ip and sp. Its low bit is set if the thread is runnable. */
 	u64 time;
 };
 
@@ -109,11 +121,53 @@ struct exec_event {
 	u32 len;
 };
 
+/* Only the values in use are sent. */
 struct call_event {
 	struct header header;
 	u32 function;
-	u32 lost_before; /* Call events of this thread that were lost since its last. */
+	u16 lost_before; /* Whether call events of this thread were lost since its last. */
+	u16 places; /* A bit for each value that is a frame, as in stack_event. */
+	u64 cost_ns; /* What probes have cost the thread since its last event, by estimate. */
 	u64 frame; /* The caller's stack pointer, which pairs an exit with its entry. */
+	s64 values[MAX_VALUES];
+};
+
+/* A value that could not be read. A ticket, which a later record explains, is this plus its id. */
+#define UNKNOWN_VALUE ((s64)(1ul << 63))
+
+struct handle_key {
+	u64 address_space;
+	u64 handle;
+	u32 type; /* VALUE_DATATYPE or VALUE_COMMUNICATOR */
+	u32 unused;
+};
+
+/* What user space has found out about one of MPI's opaque handles. */
+struct handle {
+	u32 ticket;
+	u32 is_resolved;
+	u64 size_address; /* Where a datatype's size is. */
+	s32 size; /* Of a communicator: of its remote group, if it has one. */
+	s32 rank;
+};
+
+struct handle_event {
+	struct header header;
+	struct handle_key key;
+	u32 ticket;
+	u32 file;
+};
+
+/* A thread as it is at the attach. */
+struct thread_state {
+	u32 pid;
+	u32 tid;
+	u32 is_runnable;
+	u32 unused;
+	u64 switches;
+	u64 initial_sp;
+	u64 ip;
+	u64 registers[16];
 };
 
 struct process {
@@ -160,19 +214,64 @@ enum exit_condition {
 	EXIT_IF_OUTSIDE,
 };
 
+enum operand_source {
+	/* Below these are the arguments, by number. */
+	SOURCE_RESULT = 32,
+	SOURCE_RETURN_ADDRESS,
+	SOURCE_NONE,
+};
+
+enum operand_width { WIDTH_INT, WIDTH_UINT, WIDTH_HIGH, WIDTH_LONG };
+
+/* An integer: the source itself, or what is at source + offset + item * stride. */
+struct operand {
+	u8 source;
+	u8 width;
+	u8 is_indirect;
+	u8 stride;
+	s32 offset;
+};
+
+enum value_type {
+	VALUE_PLAIN,
+	VALUE_CODE, /* An address, sent as a frame. */
+	VALUE_FILE, /* A descriptor, sent as the ticket of its path. */
+	VALUE_DATATYPE, /* Sent as its size or a ticket. */
+	VALUE_COMMUNICATOR, /* Sent as a ticket. */
+	VALUE_FREED_DATATYPE,
+	VALUE_FREED_COMMUNICATOR,
+	VALUE_SUM, /* Over an array with an item for each rank of the communicator. */
+	VALUE_OWN, /* This rank's item of such an array. */
+};
+
+struct value {
+	struct operand operand;
+	struct operand communicator;
+	u32 type;
+};
+
+/* What to read at an entry or an exit: `count` values, then `item_count` for each item of arrays. */
+struct reading {
+	u16 count;
+	u16 item_count;
+	struct operand items; /* How many there are. */
+	struct operand items_if; /* They are read only if this is not 0 or 1, MPI's null pointers. */
+	struct value values[MAX_VALUES];
+};
+
 /* One probed instruction. A probe's cookie is its link's tag, then 16 bits of slot and of site. */
 struct site {
 	u32 function;
+	u32 file;
+	u32 cost_ns;
 	u32 frame_offset; /* From rsp here to the caller's. */
 	s32 function_start; /* These two count from the site. */
 	s32 function_end;
+	u16 entry_reading; /* Indices of `readings`, in which 0 reads nothing. */
+	u16 exit_reading;
 	u8 roles;
 	u8 condition;
 	u8 condition_operand; /* An x86 condition code, or a register's DWARF number. */
-	u8 unused;
-};
-
-struct library_prefix {
-	u32 bits;
-	u8 name[MAX_LIBRARY_PREFIX];
+	u8 has_result;
+	u8 argument_registers[REGISTER_ARGUMENTS + 2]; /* By DWARF number. */
 };

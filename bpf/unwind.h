@@ -31,16 +31,6 @@ struct signal_context {
 	u64 r8, r9, r10, r11, r12, r13, r14, r15, di, si, bp, bx, dx, ax, cx, sp, ip;
 };
 
-#define LOAD_REGISTERS(to, from)                                                       \
-	({                                                                             \
-		(to)[AX] = (from)->ax, (to)[DX] = (from)->dx, (to)[CX] = (from)->cx;   \
-		(to)[BX] = (from)->bx, (to)[SI] = (from)->si, (to)[DI] = (from)->di;   \
-		(to)[BP] = (from)->bp, (to)[SP] = (from)->sp, (to)[R8] = (from)->r8;   \
-		(to)[R9] = (from)->r9, (to)[R10] = (from)->r10, (to)[R11] = (from)->r11; \
-		(to)[R12] = (from)->r12, (to)[R13] = (from)->r13;                      \
-		(to)[R14] = (from)->r14, (to)[R15] = (from)->r15;                      \
-	})
-
 static __always_inline bool stop(struct walk *walk, enum stack_status status)
 {
 	bool is_guess = walk->place.file == FILE_ANONYMOUS &&

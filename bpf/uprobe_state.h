@@ -1,7 +1,7 @@
 /* Undoes what uprobes do to a thread's registers and stack, so that the stack can be walked. */
 #pragma once
 
-#include "kernel.h"
+#include "threads.h"
 
 #define MAX_RETURN_PROBES 64
 #define XOL_SLOT_BYTES 128
@@ -22,13 +22,16 @@ static __always_inline struct return_instance *newest_return_probe(void)
 __noinline long replaced_return_address(u64 slot)
 {
 	struct return_instance *instance = newest_return_probe();
+	struct thread *thread;
 
 	for (int i = 0; i < MAX_RETURN_PROBES && instance; i++) {
 		if (BPF_CORE_READ(instance, stack) == slot)
 			return BPF_CORE_READ(instance, orig_ret_vaddr);
 		instance = BPF_CORE_READ(instance, next);
 	}
-	return 0;
+	/* The kernel replaces the address a moment before it lists the probe. */
+	thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
+	return thread && innermost_call(thread)->frame == slot + 8 ? innermost_call(thread)->return_address : 0;
 }
 
 static __always_inline u8 code_byte(u64 address)

@@ -4,7 +4,11 @@
 
 mod topics {
     mod errors;
+    mod functions;
+    mod harmless;
+    mod libc_sets;
     mod mpi;
+    mod mpi_calls;
     mod recording;
     mod selection;
     mod stacks;
@@ -13,7 +17,7 @@ mod topics {
     mod views;
 }
 
-use bprof_harness::{Profile, build};
+use bprof_harness::{Profile, View, build};
 
 const PROFILER: &str = env!("CARGO_BIN_EXE_bpftrace-prof");
 
@@ -23,6 +27,20 @@ fn profile() -> Profile {
 
 fn family() -> String {
     build("family", "gcc -O2 -pthread family.c -ldl")
+}
+
+fn calls() -> String {
+    build("calls", "gcc -O2 -fcf-protection calls.c")
+}
+
+/// The calls of `name` in a tree, over all threads and callers.
+fn count(tree: &View, name: &str) -> f64 {
+    tree.sum("count", |row| row["name"] == name)
+}
+
+/// The line of a workload's `source` that has the comment `mark: MARK`.
+fn marked_line(source: &str, mark: &str) -> usize {
+    1 + source.lines().position(|line| line.contains(&format!("mark: {mark}"))).unwrap()
 }
 
 #[track_caller]

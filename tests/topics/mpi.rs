@@ -1,7 +1,5 @@
 //! MPI jobs: ranks, launchers, call trees, and LAMMPS against its own timers.
 
-use std::process::Command;
-
 use bprof_harness::{Lammps, Mpi, Running, number, text};
 use serde_json::json;
 
@@ -53,7 +51,7 @@ fn mpich_calls_make_a_tree_for_each_rank() {
 #[test]
 fn an_attach_to_lammps_agrees_with_its_own_timers() {
     let (profile, command) = (profile(), Lammps::command(3000));
-    let mut job = Running::start(Command::new(&command[0]).args(&command[1..]));
+    let mut job = Running::start(&mut bprof_harness::command(&command));
     job.wait_for("Set up.");
     let mut profiler = profile.attach("-F 499", job.pid());
     let output = job.finish().succeeded().stdout;

@@ -11,8 +11,7 @@ use crate::{assert_contains, family, profile};
 const INLINES: &str = "gcc -O2 -g -rdynamic -fno-toplevel-reorder inlines.c";
 
 fn marked_line(mark: &str) -> usize {
-    let mut lines = include_str!("../workloads/inlines.c").lines();
-    1 + lines.position(|line| line.contains(&format!("mark: {mark}"))).unwrap()
+    crate::marked_line(include_str!("../workloads/inlines.c"), mark)
 }
 
 #[track_caller]

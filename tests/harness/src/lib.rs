@@ -8,10 +8,11 @@ mod hard_cases;
 mod mpi;
 mod process;
 mod profile;
+pub mod witness;
 mod workload;
 
 pub use hard_cases::{HARD_CASES, HardCase};
 pub use mpi::{Lammps, Mpi};
-pub use process::{Finished, Running, run, wait_until};
+pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
 pub use workload::{build, repository, workloads_folder};

@@ -1,8 +1,9 @@
 //! The two MPI libraries, and LAMMPS.
 
 use std::path::Path;
+use std::process::Command;
 
-use crate::{build, repository};
+use crate::{build, command, repository};
 
 /// An MPI library that Debian packages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,11 @@ impl Mpi {
             name,
             &format!("{wrapper}.{} {rest}", if self == Self::Open { "openmpi" } else { "mpich" }),
         )
+    }
+
+    /// The same as [`Self::command`], ready to start.
+    pub fn job(self, ranks: u32, program: &[&str]) -> Command {
+        command(&self.command(ranks, program))
     }
 
     /// The command line that runs `program` on `ranks` ranks, with no network but loopback.

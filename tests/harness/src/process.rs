@@ -19,6 +19,13 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// A program and its arguments, ready to start.
+pub fn command(words: &[String]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
 /// Runs a command to its end, with no input.
 #[track_caller]
 pub fn run(command: &mut Command) -> Finished {
@@ -115,6 +122,11 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        // Ranks have process groups of their own, so their launcher must get the chance to end them.
+        if self.description.starts_with("\"mpirun") && !self.has_exited() {
+            self.signal(libc::SIGTERM);
+            self.child.wait().ok();
+        }
         // SAFETY: kill takes no pointers.
         unsafe { libc::kill(-(self.pid() as i32), libc::SIGKILL) };
         self.child.wait().ok();

@@ -122,8 +122,8 @@ impl View {
         assert_eq!(
             rows.len(),
             1,
-            "rows with {key} = {value} among {:#?}\n{}",
-            &self.rows[..self.rows.len().min(30)],
+            "rows with {key} = {value} among {}\n{}",
+            Value::from(&self.rows[..self.rows.len().min(12)]),
             self.notes
         );
         rows[0]

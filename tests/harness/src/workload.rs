@@ -40,7 +40,7 @@ pub fn build(name: &str, command: &str) -> String {
             .args(words)
             .arg("-o")
             .arg(draft.path().join(name));
-        if command.contains(".f90") {
+        if command.to_lowercase().contains(".f90") {
             compiler.arg("-J").arg(draft.path());
         }
         run(&mut compiler).succeeded();

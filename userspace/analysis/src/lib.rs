@@ -2,6 +2,7 @@
 
 mod calls;
 mod category;
+mod mpi;
 mod notes;
 mod run;
 mod statistics;

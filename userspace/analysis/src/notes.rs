@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bprof_recording::{Completeness, Ending, Nanos, NoticeKind, Progress};
 
 use crate::Run;
+use crate::run::Process;
 use crate::statistics::percent;
 
 /// Unsampled CPU time below this share is not worth a note.
@@ -78,11 +79,59 @@ pub(crate) fn tracing(run: &Run) -> Vec<String> {
         |progress| progress.lost_calls,
         "entries and exits were lost because the profiler fell behind, so call counts are too low",
     ));
+    for (function, shed) in shed(run) {
+        let first = shed.iter().map(|(_, time)| *time).min().unwrap_or_default().seconds();
+        let from = match shed.as_slice() {
+            [(process, _)] => process
+                .record
+                .rank
+                .map_or(format!("process {}", process.record.pid), |rank| format!("rank {rank}")),
+            several => format!("{} processes", several.len()),
+        };
+        notes.push(format!("{function} was shed at {first:.2} s in {from} to keep within --overhead: its later calls are only sampled."));
+    }
     let late = notices(run, NoticeKind::AttachedLate);
     if !late.is_empty() {
         notes.push(format!("Probes ({}) were attached to running code: calls begun before that are missing or partial.", late.join(", ")));
     }
     notes
+}
+
+/// Notes for the views that need waits.
+pub(crate) fn waiting(run: &Run) -> Vec<String> {
+    let unrecorded = run
+        .nodes
+        .iter()
+        .any(|node| !node.header.has_waits)
+        .then(|| "Waits were not recorded, so sleeping threads are missing.".into());
+    unrecorded
+        .into_iter()
+        .chain(lost(
+            run,
+            |progress| progress.lost_waits,
+            "starts and ends of waits were lost because the profiler fell behind",
+        ))
+        .collect()
+}
+
+/// For each shed function, the selected processes that it was shed in, and when.
+pub(crate) fn shed(run: &Run) -> BTreeMap<&str, Vec<(&Process, Nanos)>> {
+    let mut shed = BTreeMap::<_, Vec<_>>::new();
+    for notice in run
+        .nodes
+        .iter()
+        .flat_map(|node| &node.notices)
+        .filter(|notice| notice.kind() == NoticeKind::Shed)
+    {
+        let (process, time) =
+            (notice.process.map(|process| &run.processes[process as usize]), Nanos(notice.time_ns));
+        if let Some(process) = process.filter(|process| {
+            !process.selected_threads.is_empty() && time < run.filter.window().end
+        }) {
+            shed.entry(notice.text.as_str()).or_default().push((process, time));
+        }
+    }
+    shed
 }
 
 /// Why a stack stops short, in a few words.
@@ -96,6 +145,7 @@ pub(crate) fn why_incomplete(completeness: Completeness) -> Option<&'static str>
         Completeness::BadAddress => "bad return address",
         Completeness::RulesNotLoaded => "unwind rules not loaded yet",
         Completeness::CopyTooShort => "larger than the stack copy",
+        Completeness::Woke => "woke before it was read",
         Completeness::MappingsGone => "code unmapped before it was read",
     })
 }

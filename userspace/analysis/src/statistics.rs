@@ -1,5 +1,7 @@
 //! Running statistics.
 
+use crate::calls::Completed;
+
 /// The count, sum, extremes and spread of a series, in constant space.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Statistics {
@@ -28,6 +30,40 @@ impl Statistics {
     /// The sample standard deviation, or 0 for fewer than two values.
     pub(crate) fn deviation(&self) -> f64 {
         if self.count < 2 { 0.0 } else { (self.squares.max(0.0) / (self.count - 1) as f64).sqrt() }
+    }
+}
+
+/// How many calls there were, and how long they took.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CallTotals {
+    pub(crate) count: u64,
+    pub(crate) time_s: f64,
+    pub(crate) partial: u64,
+}
+
+impl CallTotals {
+    pub(crate) fn add(&mut self, call: &Completed<'_>) {
+        self.count += 1;
+        self.time_s += call.seconds();
+        self.partial += u64::from(call.is_partial);
+    }
+}
+
+/// A sum of sizes, some of which may be unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Bytes {
+    pub(crate) known: u64,
+    has_unknown: bool,
+}
+
+impl Bytes {
+    pub(crate) fn add(&mut self, bytes: Option<u64>) {
+        self.known = self.known.saturating_add(bytes.unwrap_or(0));
+        self.has_unknown |= bytes.is_none();
+    }
+
+    pub(crate) fn total(self) -> Option<u64> {
+        (!self.has_unknown).then_some(self.known)
     }
 }
 

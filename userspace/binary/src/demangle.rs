@@ -13,6 +13,16 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
     rust(name).or_else(|| cpp(name)).or_else(|| fortran(name)).map_or(name.into(), Cow::Owned)
 }
 
+/// A demangled name up to its parameter list, which is how people type it.
+pub fn without_parameters(name: &str) -> &str {
+    let mut depth = 0;
+    let opens_last_list = |character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        character == '(' && depth == 0
+    };
+    name.rfind(opens_last_list).filter(|&start| start > 0).map_or(name, |start| &name[..start])
+}
+
 fn rust(name: &str) -> Option<String> {
     // Rust's older scheme is a subset of C++'s, told apart by the hash at its end.
     let hashed = name.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17);
@@ -45,7 +55,13 @@ impl fmt::Write for Bounded {
 
 #[cfg(test)]
 mod tests {
-    use super::demangle;
+    use super::*;
+
+    #[test]
+    fn only_the_last_parameter_list_is_dropped() {
+        assert_eq!(without_parameters("A::operator()(void (*)(int)) const"), "A::operator()");
+        assert_eq!(without_parameters("solve"), "solve");
+    }
 
     #[test]
     fn each_language_gets_its_source_name() {

@@ -13,7 +13,7 @@ pub mod unwind;
 pub mod x86;
 
 pub use address::{Address, FileOffset};
-pub use demangle::demangle;
+pub use demangle::{demangle, without_parameters};
 pub use elf::{Binary, DebugLink};
 pub use error::Error;
 pub use symbolize::{KernelSymbolizer, SourceFrame, Symbolizer};

@@ -51,8 +51,8 @@ impl Binary {
         Ok(symbols)
     }
 
-    /// For each slot of the global offset table, the name that the loader binds it to.
-    pub(crate) fn bound_slots(&self) -> Result<FxHashMap<u64, String>, Error> {
+    /// For the address of each slot of the global offset table, the name that the loader binds it to.
+    pub fn bound_slots(&self) -> Result<FxHashMap<u64, String>, Error> {
         let symbols = self.dynamic_symbols()?;
         let mut slots = FxHashMap::default();
         for section in [".rela.plt", ".rela.dyn"].iter().filter_map(|name| self.section(name)) {

@@ -55,7 +55,9 @@ pub fn capabilities() -> Vec<Capability> {
         .map(|(name, test)| entry(name, true, test().err().map(|error| error.to_string())));
     let privileged = [
         required(helpers.0, &helpers.1),
-        required("in-kernel unwinder", &|| Bpf::load().map(drop)),
+        required("in-kernel unwinder", &|| {
+            Bpf::load(&bpf::Settings { waits: true, ..Default::default() }).map(drop)
+        }),
         required("sampling on cpu-clock", &|| {
             perf::open_cpu_clock(std::process::id(), 1_000_000_000, true).map(drop)
         }),
@@ -73,6 +75,11 @@ pub fn capabilities() -> Vec<Capability> {
             "first calls of a launched command",
             &bpf::has_sleepable_uprobes,
             "before Linux 6.0 a process cannot be held as it loads a library, so its first calls may be missed",
+        ),
+        optional(
+            "return probes",
+            &bpf::has_safe_return_probes,
+            "on this kernel they would kill a process with a seccomp filter, so exits are probed instead, at a higher cost",
         ),
         optional(
             "kernel symbols",

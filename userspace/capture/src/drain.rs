@@ -3,30 +3,44 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 
-use bprof_recording::{Call, CallKind, Completeness, FunctionId, Nanos, NoticeKind, Sample};
+use bprof_recording::{
+    Call, CallKind, Completeness, FunctionId, ModuleId, Nanos, NoticeKind, Ticket,
+};
 use rustc_hash::FxHashMap;
 
-use crate::bpf::{self, Event, Stack, StackCopy, types};
-use crate::files::{CopiedSample, Unwinding};
+use crate::bpf::{self, CallEvent, Event, Stack, StackCopy, types};
+use crate::files::{CopiedStack, Destination, Unwinding};
+use crate::handles::Resolving;
 use crate::launch::Following;
-use crate::probes::{Cause, Tracing};
+use crate::probes::{Budget, Cause, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::Tasks;
 use crate::target::perf::Timers;
+use crate::waits::{WaitStack, Waits};
 
 /// The most stack copies that may wait for a large file's rules to be compiled.
 const MAX_WAITING_BYTES: usize = 32 << 20;
+
+/// The channels to the other threads. A send fails only when its thread has finished, and then the
+/// message no longer matters.
+#[derive(Clone)]
+pub(crate) struct Workers {
+    pub(crate) unwinder: Sender<Unwinding>,
+    pub(crate) tracer: Sender<Tracing>,
+    pub(crate) follower: Sender<Following>,
+    pub(crate) resolver: Sender<Resolving>,
+}
 
 /// The state of the draining thread. Nothing that it calls may take long.
 pub(crate) struct Drain<'a> {
     pub(crate) sink: &'a Sink,
     pub(crate) tasks: Tasks<'a>,
     pub(crate) timers: Timers<'a>,
-    pub(crate) unwinder: Sender<Unwinding>,
+    pub(crate) workers: Workers,
     pub(crate) waiting_bytes: &'a AtomicUsize,
-    pub(crate) tracer: Sender<Tracing>,
-    pub(crate) follower: Sender<Following>,
+    pub(crate) budget: Option<Budget>,
+    pub(crate) waits: Waits,
     /// For each thread, the copy whose stack event is next.
     pub(crate) copies: FxHashMap<u32, StackCopy>,
     pub(crate) samples: u64,
@@ -34,90 +48,146 @@ pub(crate) struct Drain<'a> {
 }
 
 impl Drain<'_> {
-    /// A send fails only when its thread has finished, and then the message no longer matters.
     pub(crate) fn handle(&mut self, data: &[u8]) {
         let Some((header, event)) = bpf::decode(data) else { return };
         let (pid, tid, time) = (header.pid, header.tid, self.sink.time_of(header.time));
         match event {
-            Event::Call(kind, call) => self.call(kind, &call, time),
-            Event::Sample(stack) => self.sample(pid, tid, time, &stack),
+            Event::Call(call) => self.call(pid, tid, time, call),
+            Event::Sample(stack) => {
+                self.samples += 1;
+                let thread = self.tasks.thread(pid, tid);
+                self.deliver(pid, tid, &stack, Destination::Sample(thread, time));
+            }
+            Event::Wait(stack) => {
+                let shared = stack.map(|stack| {
+                    let shared = WaitStack::default();
+                    self.deliver(pid, tid, &stack, Destination::Wait(shared.clone()));
+                    shared
+                });
+                if let Some(thread) = self.tasks.live_thread(pid, tid) {
+                    self.waits.begin(thread, time, header.place, shared);
+                }
+            }
+            Event::Resume => self.waits.end(self.tasks.thread(pid, tid), time, self.sink),
             Event::Copy(copy) => drop(self.copies.insert(tid, copy)),
-            Event::File(file) => drop(self.unwinder.send(Unwinding::NewFile(tid, file))),
+            Event::File(file) => drop(self.workers.unwinder.send(Unwinding::NewFile(tid, file))),
+            Event::Path(file) => {
+                let ticket = Ticket {
+                    id: file.id.0,
+                    path: Some(file.path.to_string_lossy().into_owned()),
+                    ..Ticket::default()
+                };
+                self.sink.lock().records().tickets.push(ticket);
+            }
+            Event::Handle(event) => {
+                drop(self.workers.resolver.send(Resolving::Handle(self.tasks.image(pid), event)))
+            }
             Event::Fork(task) => self.fork(&task, time),
             Event::Exec { task, arguments, environment } => {
-                let (arguments, environment) =
-                    (proc::split_strings(arguments), proc::split_strings(environment));
-                self.tasks.executed(pid, name_of(&task), &arguments, &environment, time);
-                let exec = Call {
+                self.tasks.executed(
+                    pid,
+                    name_of(&task),
+                    &proc::split_strings(arguments),
+                    &proc::split_strings(environment),
                     time,
-                    kind: CallKind::Exec,
-                    function: FunctionId(0),
-                    frame: 0,
-                    values: &[],
-                };
+                );
                 let thread = self.tasks.thread(pid, tid);
-                self.sink.lock().call(thread, exec);
+                self.sink.lock().call(
+                    thread,
+                    Call {
+                        time,
+                        kind: CallKind::Exec,
+                        function: FunctionId(0),
+                        frame: 0,
+                        values: &[],
+                    },
+                );
                 self.scan(pid, Cause::Executed);
             }
             Event::Rename(task) => self.tasks.renamed(tid, name_of(&task)),
-            Event::Exit { task, was_last } => {
-                self.tasks.thread_exited(tid, task.cpu_ns, time);
-                if was_last && let Some(process) = self.tasks.process_exited(pid) {
-                    self.tracer.send(Tracing::Exited(process)).ok();
-                }
-            }
+            Event::Exit { task, was_last } => self.exit(&task, was_last, time),
             Event::CodeMapped => self.scan(pid, Cause::CodeMapped),
-            Event::Held => drop(self.follower.send(Following::Loaded(self.tasks.image(pid), tid))),
+            Event::Held => {
+                drop(self.workers.follower.send(Following::Loaded(self.tasks.image(pid), tid)))
+            }
         }
     }
 
     pub(crate) fn scan(&mut self, pid: u32, cause: Cause) {
-        self.tracer.send(Tracing::Scan(self.tasks.image(pid), cause)).ok();
+        self.workers.tracer.send(Tracing::Scan(self.tasks.image(pid), cause)).ok();
     }
 
-    fn call(&mut self, kind: CallKind, event: &types::call_event, time: Nanos) {
-        let thread = self.tasks.thread(event.header.pid, event.header.tid);
+    /// Starts the wait of a thread that was asleep at the attach.
+    pub(crate) fn already_asleep(&mut self, state: types::thread_state, time: Nanos) {
+        let stack = WaitStack::default();
+        self.waits.begin(self.tasks.thread(state.pid, state.tid), time, 0, Some(stack.clone()));
+        self.workers
+            .unwinder
+            .send(Unwinding::Asleep(self.tasks.image(state.pid), Box::new(state), stack))
+            .ok();
+    }
+
+    fn call(&mut self, pid: u32, tid: u32, time: Nanos, mut event: CallEvent) {
+        let thread = self.tasks.thread(pid, tid);
+        for (index, value) in event.values[..event.count].iter_mut().enumerate() {
+            if event.places >> index & 1 == 1 {
+                *value = self
+                    .sink
+                    .stack(
+                        [(ModuleId((*value >> 32) as u32), *value as u64 & 0xffff_ffff)]
+                            .into_iter(),
+                    )
+                    .0
+                    .into();
+            }
+        }
         let call = Call {
             time,
-            kind,
-            function: FunctionId(event.function),
+            kind: event.kind,
+            function: event.function,
             frame: event.frame,
-            values: &[],
+            values: &event.values[..event.count],
         };
         let mut builder = self.sink.lock();
-        if event.lost_before > 0 {
-            builder.call(thread, Call { kind: CallKind::Gap, ..call });
+        if event.follows_loss {
+            builder.call(thread, Call { kind: CallKind::Gap, values: &[], ..call });
         }
         builder.call(thread, call);
-        self.calls += u64::from(kind != CallKind::Exit);
+        builder.charge(thread, event.cost_ns);
+        drop(builder);
+        self.calls += u64::from(matches!(event.kind, CallKind::Enter | CallKind::EnterHooked));
+        let shed = self
+            .budget
+            .as_mut()
+            .map(|budget| budget.charge(thread, event.function, time, event.cost_ns));
+        if let Some(functions) = shed.filter(|functions| !functions.is_empty()) {
+            self.workers.tracer.send(Tracing::Shed(self.tasks.image(pid), functions)).ok();
+        }
     }
 
-    fn sample(&mut self, pid: u32, tid: u32, time: Nanos, stack: &Stack<'_>) {
-        self.samples += 1;
-        let thread = self.tasks.thread(pid, tid);
+    /// Records a stack, or has it finished first if the rest of it is a copy.
+    fn deliver(&mut self, pid: u32, tid: u32, stack: &Stack<'_>, destination: Destination) {
         if stack.completeness.is_none()
             && let Some(copy) = self.copies.remove(&tid)
             && self.waiting_bytes.load(Ordering::Relaxed) < MAX_WAITING_BYTES
         {
             self.waiting_bytes.fetch_add(copy.bytes.len(), Ordering::Relaxed);
-            let sample = CopiedSample {
+            let copied = CopiedStack {
                 image: self.tasks.image(pid),
-                thread,
-                time,
+                destination,
                 frames: stack.frames().collect(),
                 copy,
             };
-            self.unwinder.send(Unwinding::Copied(Box::new(sample))).ok();
+            self.workers.unwinder.send(Unwinding::Copied(Box::new(copied))).ok();
             return;
         }
         let completeness = stack.completeness.unwrap_or(Completeness::RulesNotLoaded);
         if completeness == Completeness::RulesNotLoaded
             && let Some((module, _)) = stack.frames().next_back()
         {
-            self.unwinder.send(Unwinding::Rules(module)).ok();
+            self.workers.unwinder.send(Unwinding::Rules(module)).ok();
         }
-        let stack = self.sink.stack(stack.frames());
-        self.sink.lock().sample(thread, Sample { time, stack, completeness });
+        destination.deliver(self.sink, stack.frames(), completeness);
     }
 
     fn fork(&mut self, task: &types::task_event, time: Nanos) {
@@ -134,6 +204,16 @@ impl Drain<'_> {
         }
         if pid != task.parent_pid {
             self.scan(pid, Cause::Forked);
+        }
+    }
+
+    fn exit(&mut self, task: &types::task_event, was_last: bool, time: Nanos) {
+        if let Some(thread) = self.tasks.thread_exited(task.header.tid, task.cpu_ns, time) {
+            self.waits.forget(thread);
+            self.budget.iter_mut().for_each(|budget| budget.close(thread));
+        }
+        if was_last && let Some(process) = self.tasks.process_exited(task.header.pid) {
+            self.workers.tracer.send(Tracing::Exited(process)).ok();
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use procfs::FromRead;
 
 /// The path of an entry for a process or a thread.
@@ -20,6 +22,17 @@ pub(crate) fn read<T: FromRead>(id: u32, entry: &str) -> Option<T> {
 
 pub(crate) fn status(id: u32) -> Option<procfs::process::Status> {
     read(id, "status")
+}
+
+/// Fills `buffer` from the memory of the process that thread `tid` belongs to, without stopping it.
+pub(crate) fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Option<()> {
+    let (len, pid) = (buffer.len(), nix::unistd::Pid::from_raw(tid as i32));
+    let read = process_vm_readv(
+        pid,
+        &mut [IoSliceMut::new(buffer)],
+        &[RemoteIoVec { base: address as usize, len }],
+    );
+    (read == Ok(len)).then_some(())
 }
 
 /// The strings of `cmdline` or `environ`.

@@ -1,30 +1,33 @@
 //! One recording from start to finish, and the threads that make it.
 
 use std::cell::RefCell;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread::{self, Scope};
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use bprof_recording::{Chunk, Header, Nanos, NoticeKind, Progress, Writer};
 use libbpf_rs::RingBufferBuilder;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 
-use crate::bpf::{Bpf, types::loss};
-use crate::drain::Drain;
+use crate::bpf::Bpf;
+use crate::bpf::types::loss;
+use crate::drain::{Drain, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
+use crate::handles::run_resolver;
 use crate::launch::{Following, run_follower};
-use crate::probes::{Cause, Tracer, Tracing};
+use crate::probes::{Budget, Cause, Indispensable, Surroundings, Tracing, run_tracer};
 use crate::sink::Sink;
 use crate::target::perf::Timers;
 use crate::target::{Tasks, process_of, select_trees};
-use crate::{Error, Launch, ProbeSet, check};
+use crate::waits::Waits;
+use crate::{Error, Launch, Options, Selection, Status};
 
 const TICK: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
@@ -34,128 +37,36 @@ const BATCH: usize = 1 << 14;
 /// Chunks that may wait for a slow disk. After that the ring fills, and events are counted as lost.
 const MAX_WAITING_CHUNKS: usize = 4;
 
-/// Where stacks are walked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unwind {
-    /// In the kernel, once a file's rules are loaded.
-    Kernel,
-    /// Always in user space, from a copy.
-    Copy,
+pub(crate) fn record(
+    bpf: &Bpf,
+    options: &Options,
+    selection: Selection<'_>,
+    output: File,
+    supervise: impl FnMut(Status) -> ControlFlow<()>,
+) -> Result<(), Error> {
+    let (to_name, locations) = mpsc::channel();
+    let (to_write, chunks) = mpsc::sync_channel(MAX_WAITING_CHUNKS);
+    let sink = &Sink::new(to_name);
+    let modules = &Modules::new(bpf, sink, options.unwind);
+    let session =
+        Session { bpf, options, sink, modules, waiting_bytes: AtomicUsize::new(0), to_write };
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| write_chunks(output, chunks));
+        let namer = scope.spawn(|| name_locations(locations, modules, sink));
+        let ended = thread::scope(|scope| session.run(scope, selection, supervise));
+        sink.close_locations();
+        join(namer)?;
+        let ended = ended.map(|(time, mut waits)| {
+            waits.flush(time, sink);
+            session.flush(time, true);
+        });
+        drop(session);
+        ended.and(join(writer)?.map_err(Error::Write))
+    })
 }
 
-/// What to record.
-#[derive(Debug)]
-pub struct Options {
-    /// Samples per second of each thread's CPU time.
-    pub frequency: u32,
-    /// Where stacks are walked.
-    pub unwind: Unwind,
-    /// The functions to trace.
-    pub probes: Vec<ProbeSet>,
-    /// The user's name for the run.
-    pub label: String,
-}
-
-/// Whom to record.
-pub enum Selection<'a> {
-    /// These processes and their descendants, until all have exited.
-    Running(&'a [u32]),
-    /// This command and its descendants, until the command exits.
-    Launched(&'a mut Launch),
-}
-
-/// How a recording is going.
-#[derive(Clone, Copy, Debug)]
-pub struct Status {
-    /// The time since it began.
-    pub elapsed: Duration,
-    /// Whether the processes that were there at the start have their probes.
-    pub is_tracing: bool,
-    /// Samples so far.
-    pub samples: u64,
-    /// Traced calls so far.
-    pub calls: u64,
-    /// Events lost so far.
-    pub lost: u64,
-}
-
-/// The loaded BPF programs, ready to record.
-pub struct Profiler {
-    bpf: Bpf,
-    options: Options,
-}
-
-impl Profiler {
-    /// Checks the machine and loads the programs.
-    pub fn load(options: Options) -> Result<Self, Error> {
-        check::requirements()?;
-        // Each thread, file and set of probes takes a descriptor.
-        let (_, most) =
-            getrlimit(Resource::RLIMIT_NOFILE).while_trying_to("read the limit on open files")?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-        Ok(Self { bpf: Bpf::load()?, options })
-    }
-
-    /// Records until the selection has exited or `supervise`, which is called often, says to stop.
-    pub fn record(
-        self,
-        selection: Selection<'_>,
-        output: File,
-        supervise: impl FnMut(Status) -> ControlFlow<()>,
-    ) -> Result<(), Error> {
-        let (to_name, locations) = mpsc::channel();
-        let (to_write, chunks) = mpsc::sync_channel(MAX_WAITING_CHUNKS);
-        let sink = Sink::new(to_name);
-        sink.lock().records().header = Some(self.header(&selection));
-        let modules = Modules::new(&self.bpf, &sink, self.options.unwind);
-        let session = Session {
-            bpf: &self.bpf,
-            options: &self.options,
-            sink: &sink,
-            modules: &modules,
-            waiting_bytes: AtomicUsize::new(0),
-            to_write,
-        };
-        thread::scope(|scope| {
-            let writer = scope.spawn(|| write_chunks(output, chunks));
-            let namer = scope.spawn(|| name_locations(locations, &modules, &sink));
-            let ended = thread::scope(|scope| session.run(scope, selection, supervise));
-            sink.close_locations();
-            namer.join().map_err(|_| "its thread panicked").while_trying_to("name the samples")?;
-            session.flush(*ended.as_ref().unwrap_or(&sink.now()), ended.is_ok());
-            drop(session);
-            let written = writer
-                .join()
-                .map_err(|_| "its thread panicked")
-                .while_trying_to("write the recording")?;
-            ended.and(written.map_err(Error::Write))
-        })
-    }
-
-    fn header(&self, selection: &Selection<'_>) -> Header {
-        let system = nix::sys::utsname::uname().ok();
-        let text = |field: Option<&std::ffi::OsStr>| {
-            field.unwrap_or_default().to_string_lossy().into_owned()
-        };
-        Header {
-            profiler_version: env!("CARGO_PKG_VERSION").into(),
-            host: text(system.as_ref().map(|system| system.nodename())),
-            kernel: text(system.as_ref().map(|system| system.release())),
-            started_unix_ns: Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).0,
-            sample_period_ns: self.options.period_ns(),
-            command: match selection {
-                Selection::Running(_) => Vec::new(),
-                Selection::Launched(launch) => launch.command.clone(),
-            },
-            label: self.options.label.clone(),
-        }
-    }
-}
-
-impl Options {
-    fn period_ns(&self) -> u64 {
-        1_000_000_000 / u64::from(self.frequency.max(1))
-    }
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> Result<T, Error> {
+    thread.join().map_err(|_| "a thread of ours panicked").while_trying_to("finish the recording")
 }
 
 fn write_chunks(output: File, chunks: Receiver<Chunk>) -> io::Result<()> {
@@ -189,38 +100,41 @@ impl Drop for Finisher {
 }
 
 impl Session<'_> {
-    /// Returns the time at which recording stopped.
+    /// Returns the time at which recording stopped, and the waits that were then under way.
     fn run<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
         selection: Selection<'_>,
         supervise: impl FnMut(Status) -> ControlFlow<()>,
-    ) -> Result<Nanos, Error> {
-        let (unwinder, unwinding) = mpsc::channel();
-        let (tracer, tracing) = mpsc::channel();
-        let (follower, following) = mpsc::channel();
+    ) -> Result<(Nanos, Waits), Error> {
+        let Self { bpf, options, sink, modules, .. } = *self;
+        let ((unwinder, unwinding), (tracer, tracing)) = (mpsc::channel(), mpsc::channel());
+        let ((follower, following), (resolver, resolving)) = (mpsc::channel(), mpsc::channel());
         let mut finisher =
             Finisher { tracer: tracer.clone(), follower: follower.clone(), child_signals: None };
-        scope.spawn(|| run_unwinder(unwinding, self.modules, self.sink, &self.waiting_bytes));
-        let follows =
-            matches!(selection, Selection::Launched(_)) && !self.options.probes.is_empty();
-        let probes = Tracer::new(
-            self.bpf,
-            self.sink,
-            self.modules,
-            &self.options.probes,
-            unwinder.clone(),
-            follows.then(|| follower.clone()),
-        )?;
-        scope.spawn(|| probes.run(tracing));
+        let follows = matches!(selection, Selection::Launched(_)) && !options.probes.is_empty();
+        let indispensable = Indispensable::default();
+        let surroundings = Surroundings {
+            bpf,
+            sink,
+            modules,
+            sets: &options.probes,
+            indispensable: indispensable.clone(),
+            unwinder: unwinder.clone(),
+            resolver: resolver.clone(),
+            follower: follows.then(|| follower.clone()),
+        };
+        scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
+        scope.spawn(move || run_resolver(resolving, bpf, sink));
+        scope.spawn(move || run_tracer(surroundings, tracing));
         let mut drain = Drain {
-            sink: self.sink,
-            tasks: Tasks::new(self.sink),
-            timers: Timers::new(self.bpf.sampler(), self.options.period_ns()),
-            unwinder,
+            sink,
+            tasks: Tasks::new(sink),
+            timers: Timers::new(bpf.sampler(), options.period_ns()),
+            workers: Workers { unwinder, tracer, follower, resolver },
             waiting_bytes: &self.waiting_bytes,
-            tracer,
-            follower,
+            budget: options.overhead.map(|share| Budget::new(share, indispensable)),
+            waits: Waits::default(),
             copies: Default::default(),
             samples: 0,
             calls: 0,
@@ -228,7 +142,7 @@ impl Session<'_> {
         match selection {
             Selection::Running(pids) => {
                 self.attach(pids, &mut drain)?;
-                self.drain(drain, || self.bpf.has_selection(), supervise)
+                self.drain(drain, || bpf.has_selection(), supervise)
             }
             Selection::Launched(launch) => {
                 let root = launch.pid;
@@ -236,7 +150,7 @@ impl Session<'_> {
                     self.follow(scope, root, following, &mut finisher)?;
                 }
                 self.launch(launch, &mut drain)?;
-                self.drain(drain, || self.bpf.is_selected(root), supervise)
+                self.drain(drain, || bpf.is_selected(root), supervise)
             }
         }
     }
@@ -245,16 +159,27 @@ impl Session<'_> {
         let roots = pids.iter().map(|&pid| process_of(pid)).collect::<Result<Vec<_>, _>>()?;
         let selected = select_trees(self.bpf, &roots);
         for (pid, threads) in &selected {
-            *drain.tasks.image(*pid).space.lock() = self.load_foundations(*pid);
-            for &tid in threads {
-                drain.tasks.thread(*pid, tid);
-            }
+            let space = AddressSpace::read(*pid, self.modules).map(Arc::new);
+            space
+                .iter()
+                .flat_map(|space| space.foundations())
+                .for_each(|module| self.modules.load_rules(module));
+            *drain.tasks.image(*pid).space.lock() = space;
+            threads.iter().for_each(|&tid| _ = drain.tasks.thread(*pid, tid));
         }
+        self.begin(Vec::new());
         for (pid, threads) in &selected {
             threads
                 .iter()
                 .try_for_each(|&tid| drain.timers.give(tid, false, || self.sink.now()))?;
             drain.scan(*pid, Cause::Attached);
+        }
+        if self.options.waits {
+            let (threads, now) = (self.bpf.selected_threads()?, self.sink.now());
+            threads
+                .into_iter()
+                .filter(|state| state.is_runnable == 0)
+                .for_each(|state| drain.already_asleep(state, now));
         }
         Ok(())
     }
@@ -266,16 +191,30 @@ impl Session<'_> {
                 space.foundations().filter(|module| Some(module.id) != space.executable);
             libraries.for_each(|module| self.modules.load_rules(module));
         }
+        self.begin(launch.command.clone());
         self.bpf.select(launch.pid);
         drain.tasks.thread(launch.pid, launch.pid);
         drain.timers.give(launch.pid, true, || self.sink.now())?;
         launch.start()
     }
 
-    fn load_foundations(&self, pid: u32) -> Option<Arc<AddressSpace>> {
-        let space = AddressSpace::read(pid, self.modules)?;
-        space.foundations().for_each(|module| self.modules.load_rules(module));
-        Some(Arc::new(space))
+    /// Starts the recording's clock, and writes its header.
+    fn begin(&self, command: Vec<String>) {
+        let system = nix::sys::utsname::uname().ok();
+        let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
+        self.sink.start_clock();
+        self.bpf.set_recording(true);
+        self.sink.lock().records().header = Some(Header {
+            profiler_version: env!("CARGO_PKG_VERSION").into(),
+            host: text(system.as_ref().map(|system| system.nodename())),
+            kernel: text(system.as_ref().map(|system| system.release())),
+            started_unix_ns: Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).0,
+            sample_period_ns: self.options.period_ns(),
+            command,
+            label: self.options.label.clone(),
+            has_waits: self.options.waits,
+            probe_sets: self.options.probes.iter().map(|set| set.name().into()).collect(),
+        });
     }
 
     fn follow<'scope>(
@@ -307,9 +246,9 @@ impl Session<'_> {
         drain: Drain<'_>,
         is_running: impl Fn() -> bool,
         mut supervise: impl FnMut(Status) -> ControlFlow<()>,
-    ) -> Result<Nanos, Error> {
+    ) -> Result<(Nanos, Waits), Error> {
         let first_scans = Arc::new(());
-        drain.tracer.send(Tracing::Marker(first_scans.clone())).ok();
+        drain.workers.tracer.send(Tracing::Marker(first_scans.clone())).ok();
         let drain = RefCell::new(drain);
         let mut ring = RingBufferBuilder::new();
         let handle = |data: &[u8]| {
@@ -318,31 +257,31 @@ impl Session<'_> {
         };
         ring.add(&self.bpf.maps().events, handle).while_trying_to("read the ring buffer")?;
         let ring = ring.build().while_trying_to("read the ring buffer")?;
-        let (began, mut flushed) = (Instant::now(), None::<Instant>);
+        let (mut flushed, mut caught_up) = (None::<Instant>, Nanos(0));
         loop {
             self.bpf.rearm_wakeup();
-            let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             let now = self.sink.now();
+            let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
+            caught_up = if is_behind { caught_up } else { now };
+            let Drain { tasks, waits, samples, calls, .. } = &mut *drain.borrow_mut();
             if flushed.is_none_or(|at| at.elapsed() + TICK > FLUSH_EVERY)
                 || self.sink.lock().events() > MAX_CHUNK_EVENTS
             {
                 flushed = Some(Instant::now());
-                drain.borrow_mut().tasks.forget_exited_threads(now);
+                tasks.forget_exited_threads(caught_up);
+                waits.flush(caught_up, self.sink);
                 if !self.flush(now, false) {
                     break;
                 }
             }
-            let Progress { lost_samples, lost_calls, lost_tasks, .. } = self.progress(now, false);
-            let status = {
-                let Drain { samples, calls, .. } = &*drain.borrow();
-                let lost = lost_samples + lost_calls + lost_tasks;
-                Status {
-                    elapsed: began.elapsed(),
-                    is_tracing: Arc::strong_count(&first_scans) == 1,
-                    samples: *samples,
-                    calls: *calls,
-                    lost,
-                }
+            let (is_tracing, lost) =
+                (Arc::strong_count(&first_scans) == 1, self.progress(now, false).lost());
+            let status = Status {
+                elapsed: Duration::from_nanos(now.0),
+                is_tracing,
+                samples: *samples,
+                calls: *calls,
+                lost,
             };
             if supervise(status).is_break() || !is_running() {
                 break;
@@ -351,11 +290,11 @@ impl Session<'_> {
                 wait_until_woken(ring.epoll_fd());
             }
         }
-        drain.borrow_mut().timers.close();
-        self.bpf.silence_probes();
+        self.bpf.set_recording(false);
         let ended = self.sink.now();
+        drain.borrow_mut().timers.close();
         ring.consume_raw();
-        Ok(ended)
+        Ok((ended, std::mem::take(&mut drain.borrow_mut().waits)))
     }
 
     /// Ends the chunk. Returns whether the recording can still be written.
@@ -371,6 +310,7 @@ impl Session<'_> {
             lost_samples: self.bpf.losses(loss::LOST_SAMPLES),
             lost_calls: self.bpf.losses(loss::LOST_CALLS),
             lost_tasks: self.bpf.losses(loss::LOST_TASKS),
+            lost_waits: self.bpf.losses(loss::LOST_WAITS),
             sampling_ns: self.bpf.sampling_ns(),
             finished,
         }

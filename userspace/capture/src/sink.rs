@@ -1,5 +1,6 @@
 //! Where every thread puts its records.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -20,21 +21,26 @@ pub(crate) struct NewLocation {
 pub(crate) struct Sink {
     builder: Mutex<Builder>,
     to_name: Mutex<Option<Sender<NewLocation>>>,
-    start_ns: u64,
+    start_ns: AtomicU64,
 }
 
 impl Sink {
-    /// Starts the clock. New locations are sent to `to_name`.
+    /// New locations are sent to `to_name`.
     pub(crate) fn new(to_name: Sender<NewLocation>) -> Self {
         Self {
             builder: Mutex::default(),
             to_name: Mutex::new(Some(to_name)),
-            start_ns: monotonic_ns(),
+            start_ns: AtomicU64::new(u64::MAX),
         }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Builder> {
         self.builder.lock()
+    }
+
+    /// Until this is called, the time is 0.
+    pub(crate) fn start_clock(&self) {
+        self.start_ns.store(monotonic_ns(), Ordering::Relaxed);
     }
 
     pub(crate) fn now(&self) -> Nanos {
@@ -43,7 +49,7 @@ impl Sink {
 
     /// The recording's time for a timestamp of the BPF programs.
     pub(crate) fn time_of(&self, monotonic_ns: u64) -> Nanos {
-        Nanos(monotonic_ns.saturating_sub(self.start_ns))
+        Nanos(monotonic_ns.saturating_sub(self.start_ns.load(Ordering::Relaxed)))
     }
 
     /// The id of the stack with these frames, given innermost first.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum, value_parser};
 
 const EXAMPLES: &str = "\
@@ -31,6 +32,8 @@ pub struct Args {
 pub enum Command {
     /// Show a view of a recording
     Report(Report),
+    /// List the functions that would be traced
+    Probes(Listing),
     /// List what this machine can do, and why not
     Check,
 }
@@ -53,9 +56,14 @@ pub struct Record {
     /// Samples per second per running thread
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = value_parser!(u32).range(1..=20_000))]
     pub frequency: u32,
-    /// The probe sets to trace where present, or none
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "mpi")]
-    pub probes: Vec<String>,
+    #[command(flatten)]
+    pub probes: Probes,
+    /// The most of a thread's time that probes may cost, or off
+    #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = overhead)]
+    pub overhead: Overhead,
+    /// Do not record the time that threads spend off their CPU
+    #[arg(long)]
+    pub no_waits: bool,
     /// Where stacks are walked
     #[arg(long, value_name = "WHERE", default_value = "kernel")]
     pub unwind: Unwind,
@@ -64,9 +72,41 @@ pub struct Record {
     pub label: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Probes {
+    /// What to trace where present: mpi, io, locks, memory, TOML files, or none
+    #[arg(long = "probes", value_name = "LIST", value_delimiter = ',', default_value = "mpi,io")]
+    pub sets: Vec<String>,
+    /// Also trace the functions with this plain or demangled name; repeatable
+    #[arg(long = "function", value_name = "[LIB:]GLOB", value_parser = NonEmptyStringValueParser::new())]
+    pub functions: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Look in these running processes and their children
+    #[arg(short = 'p', long = "pid", value_name = "PID[,PID...]", value_parser = pids, conflicts_with = "files")]
+    pub pids: Vec<Pids>,
+    /// Look in this program and these libraries
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub probes: Probes,
+}
+
+/// A fraction, unless there is no limit.
+#[derive(Clone, Copy)]
+pub struct Overhead(pub Option<f64>);
+
 /// The pids of one `-p`.
 #[derive(Clone)]
-pub struct Pids(pub Vec<u32>);
+pub struct Pids(Vec<u32>);
+
+impl Pids {
+    pub fn all(lists: &[Self]) -> Vec<u32> {
+        lists.iter().flat_map(|list| list.0.clone()).collect()
+    }
+}
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Unwind {
@@ -118,6 +158,20 @@ pub enum View {
     Categories,
     /// The files that the job mapped
     Libraries,
+    /// MPI calls by rank, with bytes
+    Mpi,
+    /// Messages from rank to rank
+    MpiMatrix,
+    /// I/O by file
+    Io,
+    /// Locking by call site
+    Locks,
+    /// Allocation by call site
+    Memory,
+    /// Time off the CPU, by stack
+    Waits,
+    /// Where every thread is, for a job that is stuck
+    Where,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -135,6 +189,21 @@ fn pids(text: &str) -> Result<Pids, String> {
         .filter(|pids| !pids.is_empty())
         .map(Pids)
         .ok_or_else(|| "give process ids, such as 4711,4712".into())
+}
+
+fn overhead(text: &str) -> Result<Overhead, String> {
+    if text == "off" {
+        return Ok(Overhead(None));
+    }
+    let percent = text
+        .trim_end_matches('%')
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percent| *percent > 0.0 && *percent <= 100.0);
+    percent
+        .map(|percent: f64| Overhead(Some(percent / 100.0)))
+        .ok_or_else(|| "give a percentage above 0, such as 3%, or off".into())
 }
 
 /// A bare number is seconds.

@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod folder;
+mod probes;
 mod record;
 mod report;
 mod signals;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let result = match args.command {
         None => record::run(args.record),
         Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Probes(args)) => probes::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Check) => check::run(),
     };
     result.unwrap_or_else(|error| {

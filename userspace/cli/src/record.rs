@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_analysis::{Filter, Run, views};
-use bprof_capture::{Invoker, Launch, Options, ProbeSet, Profiler, Selection, Unwind};
+use bprof_capture::{Invoker, Launch, Options, Profiler, Selection, Unwind};
 use bprof_output::Format;
 
 use crate::args::{self, Record};
@@ -21,8 +21,9 @@ use crate::terminal::{self, StatusLine, say};
 const GRACE: Duration = Duration::from_secs(1);
 
 pub fn run(args: Record) -> Result<ExitCode> {
-    let options = options(&args)?;
-    let pids: Vec<u32> = args.pids.iter().flat_map(|pids| pids.0.clone()).collect();
+    let invoker = Invoker::detect();
+    let options = options(&args, &invoker)?;
+    let pids = args::Pids::all(&args.pids);
     let names =
         pids.iter().map(|&pid| bprof_capture::process_name(pid)).collect::<Result<Vec<_>, _>>()?;
     let launched = args
@@ -32,20 +33,19 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .map(|name| name.to_string_lossy());
     let program = launched.as_deref().or(names.first().map(String::as_str)).unwrap_or_default();
 
-    let invoker = Invoker::detect();
     let launch = args
         .launch
         .split_first()
         .map(|(program, arguments)| Launch::prepare(program, arguments, &invoker));
     let mut launch = launch.transpose()?;
     let mut signals = Signals::watch()?;
-    let profiler = Profiler::load(options)?;
+    let selection = launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched);
+    let profiler = Profiler::load(options, selection)?;
     let (folder, file) = Folder::create(args.output.as_deref(), program, &invoker)?;
 
     let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
     let mut status_line = StatusLine::new();
-    let selection = launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched);
-    let recorded = profiler.record(selection, file, |status| {
+    let recorded = profiler.record(file, |status| {
         has_begun = true;
         if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && !pids.is_empty() {
             say(&format!(
@@ -79,18 +79,16 @@ pub fn run(args: Record) -> Result<ExitCode> {
     Ok(if failed { ExitCode::FAILURE } else { status })
 }
 
-fn options(args: &Record) -> Result<Options> {
-    let mut names: Vec<_> =
-        args.probes.iter().map(|name| name.trim()).filter(|&name| name != "none").collect();
-    names.sort_unstable();
-    names.dedup();
+fn options(args: &Record, invoker: &Invoker) -> Result<Options> {
     Ok(Options {
         frequency: args.frequency,
         unwind: match args.unwind {
             args::Unwind::Kernel => Unwind::Kernel,
             args::Unwind::Copy => Unwind::Copy,
         },
-        probes: names.into_iter().map(ProbeSet::named).collect::<Result<_, _>>()?,
+        probes: crate::probes::sets(&args.probes, invoker)?,
+        overhead: args.overhead.0,
+        waits: !args.no_waits,
         label: args.label.clone().unwrap_or_default(),
     })
 }

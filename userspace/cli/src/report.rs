@@ -25,6 +25,13 @@ pub fn run(args: &Report) -> Result<()> {
         View::Tree => print(views::tree::compute(&run)?, args),
         View::Categories => print(views::categories::compute(&run), args),
         View::Libraries => print(views::libraries::compute(&run), args),
+        View::Mpi => print(views::mpi::compute(&run)?, args),
+        View::MpiMatrix => print(views::mpi::compute_matrix(&run)?, args),
+        View::Io => print(views::io::compute(&run)?, args),
+        View::Locks => print(views::sites::compute(&run, "locks")?, args),
+        View::Memory => print(views::sites::compute(&run, "memory")?, args),
+        View::Waits => print(views::waits::compute(&run), args),
+        View::Where => print(views::whereabouts::compute(&run)?, args),
     }
 }
 

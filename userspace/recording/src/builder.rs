@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Call, Calls, Chunk, Function, FunctionId, LocationId, ModuleId, Sample, Samples, StackId,
-    ThreadId,
+    ThreadId, Wait, Waits,
 };
 
 /// When a table has remembered this many entries it forgets them, so memory stays flat however
@@ -29,7 +29,9 @@ pub struct Builder {
 struct Columns {
     samples: Samples,
     calls: Calls,
+    waits: Waits,
     last_sample: u64,
+    last_wait: u64,
     last_call: u64,
     last_frame: u64,
 }
@@ -110,7 +112,18 @@ impl Builder {
         columns.calls.push(call, &mut columns.last_call, &mut columns.last_frame);
     }
 
-    /// How many samples and calls the chunk holds.
+    /// Adds to what probes have cost a thread.
+    pub fn charge(&mut self, thread: ThreadId, cost_ns: u64) {
+        self.threads.entry(thread).or_default().calls.cost_ns += cost_ns;
+    }
+
+    /// Adds a wait.
+    pub fn wait(&mut self, thread: ThreadId, wait: Wait) {
+        let columns = self.columns(thread);
+        columns.waits.push(wait, &mut columns.last_wait);
+    }
+
+    /// How many samples, calls and waits the chunk holds.
     pub fn events(&self) -> usize {
         self.events
     }
@@ -120,10 +133,14 @@ impl Builder {
         let mut chunk = std::mem::take(&mut self.chunk);
         let mut threads: Vec<_> = self.threads.drain().collect();
         threads.sort_unstable_by_key(|(thread, _)| *thread);
-        for (thread, Columns { mut samples, mut calls, .. }) in threads {
+        for (thread, Columns { mut samples, mut calls, mut waits, .. }) in threads {
             if samples != Samples::default() {
                 samples.thread = thread.0;
                 chunk.samples.push(samples);
+            }
+            if waits != Waits::default() {
+                waits.starts.thread = thread.0;
+                chunk.waits.push(waits);
             }
             if calls != Calls::default() {
                 calls.thread = thread.0;

@@ -1,4 +1,4 @@
-//! Samples and calls. They are stored by thread in columns of differences, which compress well.
+//! Samples, calls and waits. They are stored by thread in columns of differences, which compress well.
 
 use prost::{Enumeration, Message};
 
@@ -26,6 +26,8 @@ pub enum Completeness {
     CopyTooShort = 7,
     /// Its process exited or unmapped the code before the copy was walked.
     MappingsGone = 8,
+    /// Its thread slept since before the attach, and woke before the stack was read.
+    Woke = 9,
 }
 
 /// One sample of one thread.
@@ -84,6 +86,12 @@ pub enum CallKind {
     EnterHooked = 3,
     /// The thread began a new program, which ends all its calls.
     Exec = 4,
+    /// The values for one item of the arrays of the entry before.
+    EntryItem = 5,
+    /// The values for one item of the arrays of the exit that follows.
+    ExitItem = 6,
+    /// The calls with this frame or a lower one were left without an exit.
+    Unwound = 7,
 }
 
 /// An entry or an exit.
@@ -104,6 +112,13 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// The most values that one event holds.
     pub const MAX_VALUES: usize = 31;
+    /// A value that could not be read. This plus the id of a [`crate::Ticket`] stands for that ticket.
+    pub const UNKNOWN: i64 = i64::MIN;
+
+    /// The id of the ticket that `value` stands for, if it does.
+    pub fn ticket(value: i64) -> Option<u32> {
+        value.abs_diff(Self::UNKNOWN).try_into().ok()
+    }
 }
 
 /// The entries and exits of one thread in one chunk, in order.
@@ -121,6 +136,9 @@ pub struct Calls {
     frame_steps: Vec<i64>,
     #[prost(sint64, repeated, tag = "5")]
     values: Vec<i64>,
+    /// What the probes cost the thread, by estimate.
+    #[prost(uint64, tag = "6")]
+    pub cost_ns: u64,
 }
 
 impl Calls {
@@ -144,11 +162,64 @@ impl Calls {
                 1 => CallKind::Exit,
                 3 => CallKind::EnterHooked,
                 4 => CallKind::Exec,
+                5 => CallKind::EntryItem,
+                6 => CallKind::ExitItem,
+                7 => CallKind::Unwound,
                 _ => CallKind::Gap,
             },
             function: FunctionId((code >> 8) as u32),
             frame,
             values: values.split_off(..(code >> 3 & 31) as usize).unwrap_or_default(),
+        })
+    }
+}
+
+/// A time that a thread spent off its CPU. A long one is stored in parts, one for each chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// When it began, and where.
+    pub sample: Sample,
+    /// How long it lasted.
+    pub duration: Nanos,
+    /// Whether the thread could have run, had it had a CPU.
+    pub is_runnable: bool,
+    /// Whether the stack is that of an earlier wait with the same ip and sp, and was not walked again.
+    pub is_estimated: bool,
+    /// Whether this is a later part of a wait.
+    pub is_continued: bool,
+}
+
+/// The waits of one thread in one chunk.
+#[derive(Clone, PartialEq, Message)]
+pub struct Waits {
+    #[prost(message, required, tag = "1")]
+    pub(crate) starts: Samples,
+    /// The duration, then a bit each for continued, estimated and runnable.
+    #[prost(uint64, repeated, tag = "2")]
+    codes: Vec<u64>,
+}
+
+impl Waits {
+    pub(crate) fn push(&mut self, wait: Wait, last_time: &mut u64) {
+        self.starts.push(wait.sample, last_time);
+        let bits = [wait.is_continued, wait.is_estimated, wait.is_runnable];
+        self.codes
+            .push(bits.into_iter().fold(wait.duration.0, |code, bit| code << 1 | u64::from(bit)));
+    }
+
+    /// Its [`crate::ThreadId`].
+    pub fn thread(&self) -> u32 {
+        self.starts.thread
+    }
+
+    /// The waits in the order they were recorded.
+    pub fn iter(&self) -> impl Iterator<Item = Wait> + '_ {
+        self.starts.iter().zip(&self.codes).map(|(sample, code)| Wait {
+            sample,
+            duration: Nanos(code >> 3),
+            is_continued: code & 4 != 0,
+            is_estimated: code & 2 != 0,
+            is_runnable: code & 1 != 0,
         })
     }
 }

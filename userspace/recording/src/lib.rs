@@ -8,10 +8,10 @@ mod ids;
 mod records;
 
 pub use builder::Builder;
-pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples};
+pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
 pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};
 pub use records::{
     Chunk, Function, Header, Load, Module, Notice, NoticeKind, Process, Progress, Symbol,
-    SymbolFrame, Thread,
+    SymbolFrame, Thread, Ticket, ValueNames,
 };

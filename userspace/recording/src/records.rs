@@ -2,7 +2,7 @@
 
 use prost::{Enumeration, Message};
 
-use crate::{Calls, Samples};
+use crate::{Calls, Samples, Waits};
 
 /// What happened in about one second. Tables continue from the chunk before.
 #[derive(Clone, PartialEq, Message)]
@@ -55,6 +55,12 @@ pub struct Chunk {
     /// What limits the data.
     #[prost(message, repeated, tag = "16")]
     pub notices: Vec<Notice>,
+    /// Times off the CPU, by thread.
+    #[prost(message, repeated, tag = "17")]
+    pub waits: Vec<Waits>,
+    /// What values of calls stand for. One may follow the calls that refer to it, or never come.
+    #[prost(message, repeated, tag = "18")]
+    pub tickets: Vec<Ticket>,
 }
 
 /// How and where the recording was made.
@@ -81,6 +87,12 @@ pub struct Header {
     /// The user's name for the run, if any.
     #[prost(string, tag = "7")]
     pub label: String,
+    /// Whether waits were recorded.
+    #[prost(bool, tag = "8")]
+    pub has_waits: bool,
+    /// The names of the probe sets that were asked for.
+    #[prost(string, repeated, tag = "9")]
+    pub probe_sets: Vec<String>,
 }
 
 /// Totals since the start.
@@ -104,6 +116,18 @@ pub struct Progress {
     /// The time that the BPF program took for all samples.
     #[prost(uint64, tag = "6")]
     pub sampling_ns: u64,
+    /// Starts and ends of waits that were lost.
+    #[prost(uint64, tag = "7")]
+    pub lost_waits: u64,
+}
+
+impl Progress {
+    /// Events of all kinds that were lost.
+    pub fn lost(&self) -> u64 {
+        [self.lost_samples, self.lost_calls, self.lost_tasks, self.lost_waits]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
 }
 
 /// A mapped file, or code that has none.
@@ -223,6 +247,43 @@ pub struct Function {
     /// Whether calls made from within another function of its set are the library's own.
     #[prost(bool, tag = "3")]
     pub outermost_only: bool,
+    /// What is read when it is entered.
+    #[prost(message, optional, tag = "4")]
+    pub entry: Option<ValueNames>,
+    /// What is read when it returns.
+    #[prost(message, optional, tag = "5")]
+    pub exit: Option<ValueNames>,
+}
+
+/// The names of an event's values, in order.
+#[derive(Clone, PartialEq, Message)]
+pub struct ValueNames {
+    /// Those of the entry or exit itself.
+    #[prost(string, repeated, tag = "1")]
+    pub values: Vec<String>,
+    /// Those of each item.
+    #[prost(string, repeated, tag = "2")]
+    pub items: Vec<String>,
+}
+
+/// What a value stands for, where that does not fit in a number or was found out later.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ticket {
+    /// Its id, which is never 0.
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// A datatype's size in bytes, or the number of a communicator's peers.
+    #[prost(uint64, optional, tag = "2")]
+    pub size: Option<u64>,
+    /// A file's path.
+    #[prost(string, optional, tag = "3")]
+    pub path: Option<String>,
+    /// Whether it is MPI_COMM_WORLD.
+    #[prost(bool, tag = "4")]
+    pub is_world: bool,
+    /// For another communicator, each peer's rank in MPI_COMM_WORLD, or a negative number.
+    #[prost(sint32, repeated, tag = "5")]
+    pub world_ranks: Vec<i32>,
 }
 
 /// Something that limits the data.
@@ -252,4 +313,6 @@ pub enum NoticeKind {
     Tracing = 1,
     /// The probe set named in the text was attached when its functions may already have run.
     AttachedLate = 2,
+    /// The probes of the function named in the text were removed from the process, for their cost.
+    Shed = 3,
 }

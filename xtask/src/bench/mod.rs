@@ -4,7 +4,6 @@ mod perf;
 mod sampling;
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Result, bail};
 
@@ -57,12 +56,6 @@ fn line(figure: &str, ours: &str, target: &str, peer: &str) {
 /// Prints one figure, and whether it meets its target.
 fn report(figure: &str, ours: &str, (is_met, target): (bool, &str), peer: &str) {
     line(figure, ours, &format!("{} {target}", if is_met { "ok  " } else { "MISS" }), peer);
-}
-
-fn command(words: &[String]) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    command
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, number, run};
+use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, command, number, run};
 
 use super::perf::Perf;
-use super::{command, line, median, report};
+use super::{line, median, report};
 
 /// Records `words` with perf in both modes. Gives the dwarf mode's bytes per sample, and a description.
 fn perf_stacks(profile: &Profile, words: &[String], program: &str) -> Result<(f64, String)> {
@@ -107,12 +107,6 @@ fn running_lammps() -> Running {
     job
 }
 
-/// Ranks have process groups of their own, so only mpirun can end them.
-fn stop(mut job: Running) {
-    job.signal(libc::SIGTERM);
-    job.finish();
-}
-
 /// The processes that mpirun has started, for perf, which does not look for them.
 fn ranks_of(job: &Running) -> Result<String> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid()))?;
@@ -136,7 +130,6 @@ pub fn first_sample(profiler: &Path) -> Result<()> {
         run(perf.recorder(199, "dwarf").args(["-p", &ranks_of(&job)?, "sleep", "0.5"])).succeeded();
         theirs.push(perf.first_sample()? - typed);
     }
-    stop(job);
     let (ours, theirs) = (median(ours), median(theirs));
     let peer = format!("perf dwarf: {theirs:.2} s, {:.1}× ours", theirs / ours);
     report(
@@ -172,7 +165,6 @@ pub fn memory(profiler: &Path) -> Result<()> {
     let theirs = megabytes(perf.pid())?;
     perf.signal(libc::SIGINT);
     perf.finish();
-    stop(job);
     let peer =
         format!("perf dwarf, which names nothing yet: {theirs:.0} MB, {:.2}× ours", theirs / early);
     report(

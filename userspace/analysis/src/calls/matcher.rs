@@ -4,7 +4,7 @@
 //! after all, when the thread switches to another stack and back. So a call whose frame is passed
 //! is set aside, and given up only when its frame is used again or the thread ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use bprof_recording::{Call, CallKind, Nanos};
 
@@ -29,6 +29,15 @@ struct Open {
     values: Vec<i64>,
 }
 
+/// What happened to the probes of a thread's process.
+#[derive(Clone, Default)]
+pub(super) struct History {
+    /// When they came, if the thread may have been inside a call by then.
+    pub(super) attached_late: Option<Nanos>,
+    /// When each shed function lost them, in order.
+    pub(super) shed: VecDeque<(Nanos, usize)>,
+}
+
 pub(super) struct Matcher {
     thread: usize,
     open: Vec<Open>,
@@ -37,17 +46,24 @@ pub(super) struct Matcher {
     /// Since when entries may have been missed. If they cannot have been, an exit without one is a
     /// forked child leaving its parent's call, which the parent has counted.
     blind_until: Option<Nanos>,
+    to_be_shed: VecDeque<(Nanos, usize)>,
+    shed: Vec<usize>,
+    /// The items of the exit that is to come.
+    exit_items: Vec<i64>,
 }
 
 impl Matcher {
-    /// `attached_late` is when the probes came, if the thread may have been inside a call by then.
-    pub(super) fn new(thread: usize, attached_late: Option<Nanos>) -> Self {
+    pub(super) fn new(thread: usize, history: History) -> Self {
+        let (open, set_aside, shed, exit_items) = Default::default();
         Self {
             thread,
-            open: Vec::new(),
-            set_aside: BTreeMap::new(),
+            open,
+            set_aside,
             last_event: Nanos(0),
-            blind_until: attached_late,
+            blind_until: history.attached_late,
+            to_be_shed: history.shed,
+            shed,
+            exit_items,
         }
     }
 
@@ -59,7 +75,21 @@ impl Matcher {
         paths: &mut Paths,
         done: &mut impl FnMut(Completed<'_>),
     ) {
+        self.shed_until(event.time, done);
         match (event.kind, function) {
+            (CallKind::Unwound, _) => self.set_aside_while(|call| call.frame <= event.frame, done),
+            // While its probes are being removed one by one, a function's events do not pair up.
+            (kind, Some(function))
+                if !matches!(kind, CallKind::Gap | CallKind::Exec)
+                    && self.shed.contains(&function) => {}
+            (CallKind::EntryItem, _) => {
+                let entered = self
+                    .open
+                    .last_mut()
+                    .filter(|call| call.frame == event.frame && !call.is_partial);
+                entered.into_iter().for_each(|call| call.values.extend(event.values));
+            }
+            (CallKind::ExitItem, _) => self.exit_items.extend(event.values),
             (CallKind::Enter | CallKind::EnterHooked, Some(function)) => {
                 self.enter(event, function, paths, done)
             }
@@ -67,6 +97,7 @@ impl Matcher {
             (CallKind::Exec, _) => self.end_all(event.time, done),
             _ => {
                 self.blind_until = Some(event.time);
+                self.exit_items.clear();
                 self.open.iter_mut().for_each(|call| call.is_partial = true);
                 self.give_up_set_aside(0, done);
             }
@@ -76,10 +107,25 @@ impl Matcher {
 
     /// Ends the calls that are still open at `time`.
     pub(super) fn end_all(&mut self, time: Nanos, done: &mut impl FnMut(Completed<'_>)) {
+        self.shed_until(time, done);
         while let Some(call) = self.open.pop() {
             self.complete(&call, time, None, done);
         }
         self.give_up_set_aside(0, done);
+    }
+
+    /// Ends the open calls of the functions that have lost their probes by `time`.
+    fn shed_until(&mut self, time: Nanos, done: &mut impl FnMut(Completed<'_>)) {
+        while let Some((shed_at, function)) =
+            self.to_be_shed.pop_front_if(|(shed_at, _)| *shed_at <= time)
+        {
+            self.shed.push(function);
+            for call in
+                self.open.extract_if(.., |call| call.function == function).collect::<Vec<_>>()
+            {
+                self.complete(&call, shed_at, None, done);
+            }
+        }
     }
 
     fn enter(
@@ -123,8 +169,11 @@ impl Matcher {
                 self.blind_until.map(|time| time.max(self.last_event).min(event.time));
             known_since.map(|start| Open { is_partial: true, ..self.begin(function, start, paths) })
         };
-        call.into_iter()
-            .for_each(|call| self.complete(&call, event.time, Some(event.values), done));
+        let items = std::mem::take(&mut self.exit_items);
+        let joined = (!items.is_empty()).then(|| [event.values, &items].concat());
+        call.into_iter().for_each(|call| {
+            self.complete(&call, event.time, Some(joined.as_deref().unwrap_or(event.values)), done)
+        });
     }
 
     fn begin(&self, function: usize, start: Nanos, paths: &mut Paths) -> Open {
@@ -194,7 +243,7 @@ impl Matcher {
 
 #[cfg(test)]
 mod tests {
-    use bprof_recording::CallKind::{Enter, EnterHooked, Exec, Exit, Gap};
+    use bprof_recording::CallKind::{Enter, EnterHooked, Exec, Exit, Gap, Unwound};
     use bprof_recording::{Function, FunctionId};
 
     use super::*;
@@ -203,6 +252,8 @@ mod tests {
     const G: usize = 1;
     const SEND: usize = 2;
     const WAIT: usize = 3;
+    /// It loses its probes at time 3.
+    const SHED: usize = 4;
 
     /// Event `n` happens at time `n + 1`. Gives each call's function, depth, start, end and partiality.
     fn calls(
@@ -213,11 +264,16 @@ mod tests {
             name: name.into(),
             set: set.into(),
             outermost_only: set == "mpi",
+            ..Default::default()
         };
         let mut paths = Paths::new(
-            &[("f", ""), ("g", ""), ("MPI_Send", "mpi"), ("MPI_Wait", "mpi")].map(function),
+            &[("f", ""), ("g", ""), ("MPI_Send", "mpi"), ("MPI_Wait", "mpi"), ("MPI_Test", "mpi")]
+                .map(function),
         );
-        let (mut matcher, mut seen) = (Matcher::new(0, late), Vec::new());
+        let (mut matcher, mut seen) = (
+            Matcher::new(0, History { attached_late: late, shed: [(Nanos(3), SHED)].into() }),
+            Vec::new(),
+        );
         let mut done = |call: Completed<'_>| {
             seen.push((call.function, call.path, call.start.0, call.end.0, call.is_partial))
         };
@@ -273,6 +329,25 @@ mod tests {
         assert_eq!(calls(None, &[(Exit, F, 900)]), []);
         assert_eq!(calls(Some(Nanos(0)), &[(Exit, F, 900)]), [(F, 1, 0, 1, true)]);
         assert_eq!(calls(None, &[(Gap, F, 0), (Exit, F, 900)]), [(F, 1, 1, 2, true)]);
+    }
+
+    #[test]
+    fn a_deeper_call_after_an_exception_is_not_taken_for_the_librarys_own() {
+        let events =
+            [(Enter, SEND, 900), (Unwound, WAIT, 900), (Enter, WAIT, 800), (Exit, WAIT, 800)];
+        assert_eq!(calls(None, &events), [(WAIT, 1, 3, 4, false), (SEND, 1, 1, 1, true)]);
+    }
+
+    #[test]
+    fn a_shed_call_ends_there_and_encloses_nothing() {
+        let events = [
+            (Exit, F, 0),
+            (EnterHooked, SHED, 900),
+            (EnterHooked, SEND, 900),
+            (Exit, SEND, 900),
+            (Enter, SHED, 900),
+        ];
+        assert_eq!(calls(None, &events), [(SHED, 1, 2, 3, true), (SEND, 1, 3, 4, false)]);
     }
 
     #[test]

@@ -2,13 +2,15 @@
 
 mod matcher;
 mod paths;
+mod values;
 
-use bprof_recording::{Nanos, NoticeKind};
+use bprof_recording::{Nanos, NoticeKind, Ticket};
+use rustc_hash::FxHashMap;
 
-use crate::run::chunks;
 use crate::{Error, Run};
-use matcher::Matcher;
+use matcher::{History, Matcher};
 pub(crate) use paths::Paths;
+pub(crate) use values::Values;
 
 /// One call of a traced function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,22 @@ impl Completed<'_> {
     pub(crate) fn seconds(&self) -> f64 {
         self.end.since(self.start).seconds()
     }
+
+    /// What was read at its entry and at its exit.
+    pub(crate) fn values<'a>(&'a self, run: &'a Run) -> (Values<'a>, Values<'a>) {
+        let (function, tickets) =
+            (&run.functions[self.function], &run.node_of(self.thread).tickets);
+        (
+            Values::new(function.entry.as_ref(), self.entry_values, tickets),
+            Values::new(function.exit.as_ref(), self.exit_values, tickets),
+        )
+    }
+
+    /// The ticket that the value `name` of its entry or exit stands for.
+    pub(crate) fn ticket<'r>(&self, run: &'r Run, name: &str) -> Option<&'r Ticket> {
+        let (entry, exit) = self.values(run);
+        run.node_of(self.thread).tickets.get(&entry.ticket(name).or(exit.ticket(name))?.id)
+    }
 }
 
 /// Calls `visit` for each call of the selected threads and time, as it ends. Returns their paths.
@@ -46,44 +64,49 @@ pub(crate) fn replay(run: &Run, mut visit: impl FnMut(&Completed<'_>)) -> Result
         }
     };
     let mut paths = Paths::new(&run.functions);
-    for (index, node) in run.nodes.iter().enumerate() {
-        let threads = node.first_thread
-            ..run.nodes.get(index + 1).map_or(run.threads.len(), |next| next.first_thread);
-        let functions = node.first_function
-            ..run.nodes.get(index + 1).map_or(run.functions.len(), |next| next.first_function);
-        let mut late = vec![None; run.processes.len()];
-        for notice in node.notices.iter().filter(|notice| notice.kind() == NoticeKind::AttachedLate)
+    for node in &run.nodes {
+        let mut histories = FxHashMap::<usize, History>::default();
+        for (notice, process) in
+            node.notices.iter().filter_map(|notice| Some((notice, notice.process?)))
         {
-            notice
-                .process
-                .into_iter()
-                .for_each(|process| late[process as usize] = Some(Nanos(notice.time_ns)));
-        }
-        let mut matchers: Vec<_> = threads
-            .clone()
-            .map(|thread| Matcher::new(thread, late[run.threads[thread].process]))
-            .collect();
-
-        let mut reader = chunks(&node.path)?;
-        for _ in 0..node.chunks {
-            let chunk = reader
-                .next_chunk()
-                .map_err(|cause| Error::Unreadable { path: node.path.clone(), cause })?;
-            for calls in chunk.iter().flat_map(|chunk| &chunk.calls) {
-                let matcher = matchers
-                    .get_mut(calls.thread as usize)
-                    .ok_or_else(|| Error::Inconsistent(node.path.clone()))?;
-                if run.threads[node.first_thread + calls.thread as usize].is_selected {
-                    for event in calls.iter() {
-                        let function = functions.clone().nth(event.function.0 as usize);
-                        matcher.event(&event, function, &mut paths, &mut clipped);
-                    }
-                }
+            let (history, time) =
+                (histories.entry(process as usize).or_default(), Nanos(notice.time_ns));
+            match notice.kind() {
+                NoticeKind::AttachedLate => history.attached_late = Some(time),
+                NoticeKind::Shed => history.shed.extend(
+                    node.functions
+                        .clone()
+                        .filter(|&index| run.functions[index].name == notice.text)
+                        .map(|index| (time, index)),
+                ),
+                NoticeKind::Sampling | NoticeKind::Tracing => {}
             }
         }
-        for (thread, matcher) in threads.zip(&mut matchers) {
-            let end = run.threads[thread].record.end_ns.unwrap_or(node.progress.time_ns);
-            matcher.end_all(Nanos(end), &mut clipped);
+        let history = |thread: usize| {
+            histories.get(&run.threads[thread].process).cloned().unwrap_or_default()
+        };
+        let mut matchers: Vec<_> =
+            node.threads.clone().map(|thread| Matcher::new(thread, history(thread))).collect();
+        node.each_chunk(|chunk| {
+            for calls in chunk.calls.iter().filter(|calls| {
+                node.thread(calls.thread).is_some_and(|thread| run.threads[thread].is_selected)
+            }) {
+                for event in calls.iter() {
+                    let function = node.functions.clone().nth(event.function.0 as usize);
+                    matchers[calls.thread as usize].event(
+                        &event,
+                        function,
+                        &mut paths,
+                        &mut clipped,
+                    );
+                }
+            }
+        })?;
+        for (thread, matcher) in node.threads.clone().zip(&mut matchers) {
+            matcher.end_all(
+                Nanos(run.threads[thread].record.end_ns.unwrap_or(node.progress.time_ns)),
+                &mut clipped,
+            );
         }
     }
     Ok(paths)

@@ -51,7 +51,7 @@ impl Category {
         ][self as usize]
     }
 
-    fn is_runtime(self) -> bool {
+    pub(crate) fn is_runtime(self) -> bool {
         matches!(self, Self::Mpi | Self::Omp | Self::Gpu)
     }
 }
@@ -110,7 +110,8 @@ impl<'a> Classifier<'a> {
             .unwrap_or_else(|| self.of_frame(leaf))
     }
 
-    fn of_frame(&self, location: &Location) -> Category {
+    /// The category of one frame, whoever called it.
+    pub(crate) fn of_frame(&self, location: &Location) -> Category {
         match self.kinds[location.module] {
             Kind::Executable => names::runtime_named(location.function())
                 .filter(|runtime| self.linked_in.contains(runtime))

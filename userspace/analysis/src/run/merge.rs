@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bprof_recording::{Chunk, Nanos, SymbolFrame};
+use bprof_recording::{Chunk, Nanos, StackId, SymbolFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::Recorded;
 use super::{
     Error, Filter, Frame, Location, Module, Node, Process, Run, SampleCount, Stack, Thread,
+    WaitCount,
 };
 
 /// Several times what the profiler records. It bounds the work that one sample can cause.
@@ -34,8 +35,18 @@ impl Merger {
 
     /// Gives `None` if the recording refers to something that it does not define.
     pub(super) fn add(&mut self, recorded: Recorded) -> Option<()> {
-        let Recorded { path, ending, chunks, all_samples, tables, processes, threads, samples } =
-            recorded;
+        let Recorded {
+            path,
+            ending,
+            chunks,
+            all_samples,
+            tables,
+            processes,
+            threads,
+            samples,
+            waits,
+            probe_costs,
+        } = recorded;
         let modules: FxHashMap<u32, usize> = tables
             .modules
             .iter()
@@ -76,41 +87,56 @@ impl Merger {
                     || filter.threads.contains(&number)
                     || filter.threads.contains(&record.tid));
             owner.selected_threads.extend(is_selected.then_some(run.threads.len()));
-            run.threads.push(Thread { process, number, record, is_selected });
+            let probe_cost_ns = probe_costs.get(&record.id).copied().unwrap_or(0);
+            run.threads.push(Thread { process, number, record, is_selected, probe_cost_ns });
         }
 
-        let Chunk { header, progress, functions, mut notices, .. } = tables;
-        let header = header.filter(|header| header.sample_period_ns <= MAX_PERIOD_NS)?;
-        for ((thread, stack, completeness), count) in samples {
-            let thread = first_thread + thread as usize;
-            let stack = stack.0.checked_sub(1).map(|index| index.saturating_add(first_stack));
-            stack.is_none_or(|stack| (stack as usize) < run.stacks.len()).then_some(())?;
-            if run.threads.get(thread)?.is_selected {
-                run.samples.push(SampleCount {
-                    thread,
-                    stack,
-                    completeness,
-                    count,
-                    ns: count * header.sample_period_ns,
-                });
-            }
-        }
+        let Chunk { header, progress, functions, mut notices, tickets, .. } = tables;
         for notice in &mut notices {
             notice.process = notice.process.and_then(process_index).map(|index| index as u32);
         }
-        let first_function = run.functions.len();
-        run.functions.extend(functions);
-        run.nodes.push(Node {
+        let node = Node {
             path,
-            header,
+            header: header.filter(|header| header.sample_period_ns <= MAX_PERIOD_NS)?,
             progress: progress?,
             ending,
             chunks,
             samples: all_samples,
             notices,
-            first_thread,
-            first_function,
-        });
+            tickets: tickets.into_iter().map(|ticket| (ticket.id, ticket)).collect(),
+            threads: first_thread..run.threads.len(),
+            functions: run.functions.len()..run.functions.len() + functions.len(),
+            stacks: first_stack..u32::try_from(run.stacks.len()).ok()?,
+        };
+        let indices = |thread, stack: StackId| {
+            Some((
+                node.thread(thread)?,
+                if stack.0 == 0 { None } else { Some(node.stack(stack.0)?) },
+            ))
+        };
+        for ((thread, stack, completeness), count) in samples {
+            let ((thread, stack), ns) =
+                (indices(thread, stack)?, count * node.header.sample_period_ns);
+            run.samples.extend(run.threads[thread].is_selected.then_some(SampleCount {
+                thread,
+                stack,
+                completeness,
+                count,
+                ns,
+            }));
+        }
+        for ((thread, stack, completeness, is_runnable), totals) in waits {
+            let (thread, stack) = indices(thread, stack)?;
+            run.waits.extend(run.threads[thread].is_selected.then_some(WaitCount {
+                thread,
+                stack,
+                completeness,
+                is_runnable,
+                totals,
+            }));
+        }
+        run.functions.extend(functions);
+        run.nodes.push(node);
         Some(())
     }
 

@@ -4,13 +4,17 @@ mod locate;
 mod merge;
 mod node;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bprof_recording::{self as recording, Completeness, Ending, Header, Nanos, Notice, Progress};
+use bprof_recording::{
+    self as recording, Chunk, Completeness, Ending, Header, Nanos, Notice, Progress, Ticket,
+};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-pub(crate) use node::chunks;
+use node::chunks;
 
 /// Why a run cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +50,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(crate) fn window(&self) -> std::ops::Range<Nanos> {
+    pub(crate) fn window(&self) -> Range<Nanos> {
         self.from.unwrap_or_default()..self.to.unwrap_or(Nanos(u64::MAX))
     }
 }
@@ -80,6 +84,7 @@ pub struct Run {
     pub(crate) functions: Vec<recording::Function>,
     /// Of the selected threads only.
     pub(crate) samples: Vec<SampleCount>,
+    pub(crate) waits: Vec<WaitCount>,
 }
 
 #[derive(Debug)]
@@ -94,9 +99,35 @@ pub(crate) struct Node {
     pub(crate) samples: u64,
     /// With each process as an index.
     pub(crate) notices: Vec<Notice>,
-    /// Where its threads and functions start in the run's tables.
-    pub(crate) first_thread: usize,
-    pub(crate) first_function: usize,
+    pub(crate) tickets: FxHashMap<u32, Ticket>,
+    /// Its parts of the run's tables.
+    pub(crate) threads: Range<usize>,
+    pub(crate) functions: Range<usize>,
+    pub(crate) stacks: Range<u32>,
+}
+
+impl Node {
+    /// The index of the thread that has this id in the node's recording.
+    pub(crate) fn thread(&self, id: u32) -> Option<usize> {
+        self.threads.clone().nth(id as usize)
+    }
+
+    /// The same for a stack. The empty one has no index.
+    pub(crate) fn stack(&self, id: u32) -> Option<u32> {
+        self.stacks.clone().nth(id.checked_sub(1)? as usize)
+    }
+
+    /// Reads the recording again, for the views that need its events in order.
+    pub(crate) fn each_chunk(&self, mut visit: impl FnMut(&Chunk)) -> Result<(), Error> {
+        let mut reader = chunks(&self.path)?;
+        for _ in 0..self.chunks {
+            let chunk = reader
+                .next_chunk()
+                .map_err(|cause| Error::Unreadable { path: self.path.clone(), cause })?;
+            chunk.iter().for_each(&mut visit);
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
@@ -142,6 +173,8 @@ pub(crate) struct Thread {
     pub(crate) number: u32,
     pub(crate) record: recording::Thread,
     pub(crate) is_selected: bool,
+    /// What probes cost it over the whole recording, by estimate.
+    pub(crate) probe_cost_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,6 +186,23 @@ pub(crate) struct SampleCount {
     pub(crate) count: u64,
     /// The CPU time that they stand for.
     pub(crate) ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WaitCount {
+    pub(crate) thread: usize,
+    pub(crate) stack: Option<u32>,
+    pub(crate) completeness: Completeness,
+    pub(crate) is_runnable: bool,
+    pub(crate) totals: WaitTotals,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WaitTotals {
+    pub(crate) count: u64,
+    pub(crate) ns: u64,
+    /// The part of `ns` whose stack is an estimate.
+    pub(crate) estimated_ns: u64,
 }
 
 impl Run {
@@ -188,15 +238,19 @@ impl Run {
         &self.processes[self.threads[thread].process]
     }
 
+    pub(crate) fn node_of(&self, thread: usize) -> &Node {
+        &self.nodes[self.process_of(thread).node]
+    }
+
     /// The sampled CPU time of all selected threads.
     pub(crate) fn sampled_ns(&self) -> u64 {
         self.samples.iter().map(|samples| samples.ns).sum()
     }
 
     /// The part of the selected time in which a thread was alive.
-    pub(crate) fn life_of(&self, thread: usize) -> std::ops::Range<Nanos> {
+    pub(crate) fn life_of(&self, thread: usize) -> Range<Nanos> {
         let (record, window) = (&self.threads[thread].record, self.filter.window());
-        let recorded = self.nodes[self.process_of(thread).node].progress.time_ns;
+        let recorded = self.node_of(thread).progress.time_ns;
         Nanos(record.start_ns).max(window.start)
             ..Nanos(record.end_ns.unwrap_or(recorded).min(recorded)).min(window.end)
     }

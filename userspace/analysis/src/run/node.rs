@@ -6,10 +6,12 @@ use std::io::BufReader;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use bprof_recording::{self as recording, Chunk, Completeness, Ending, Nanos, Reader, StackId};
+use bprof_recording::{
+    self as recording, Chunk, Completeness, Ending, Nanos, Reader, StackId, Wait,
+};
 use rustc_hash::FxHashMap;
 
-use super::Error;
+use super::{Error, WaitTotals};
 
 /// One recording, with the ids that it came with.
 pub(super) struct Recorded {
@@ -22,10 +24,13 @@ pub(super) struct Recorded {
     pub(super) processes: BTreeMap<u32, recording::Process>,
     pub(super) threads: BTreeMap<u32, recording::Thread>,
     pub(super) samples: FxHashMap<(u32, StackId, Completeness), u64>,
+    /// The same key, and whether the thread was runnable.
+    pub(super) waits: FxHashMap<(u32, StackId, Completeness, bool), WaitTotals>,
+    pub(super) probe_costs: FxHashMap<u32, u64>,
 }
 
 /// Starts reading a recording.
-pub(crate) fn chunks(path: &Path) -> Result<Reader<BufReader<File>>, Error> {
+pub(super) fn chunks(path: &Path) -> Result<Reader<BufReader<File>>, Error> {
     let open = || match path.is_file() {
         true => Reader::new(BufReader::new(File::open(path)?)),
         false => Err(recording::Error::NotARecording),
@@ -35,7 +40,7 @@ pub(crate) fn chunks(path: &Path) -> Result<Reader<BufReader<File>>, Error> {
 
 pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error> {
     let mut reader = chunks(path)?;
-    let (tables, processes, threads, samples) = Default::default();
+    let (tables, processes, threads, samples, waits, probe_costs) = Default::default();
     let mut recorded = Recorded {
         path: path.into(),
         ending: Ending::CutShort,
@@ -45,6 +50,8 @@ pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error>
         processes,
         threads,
         samples,
+        waits,
+        probe_costs,
     };
     while let Some(chunk) =
         reader.next_chunk().map_err(|cause| Error::Unreadable { path: path.into(), cause })?
@@ -67,6 +74,28 @@ impl Recorded {
                     .or_default() += 1;
             }
         }
+        for waits in &chunk.waits {
+            for Wait { sample, duration, is_runnable, is_estimated, is_continued } in waits.iter() {
+                let ns = Nanos(sample.time.0.saturating_add(duration.0))
+                    .min(window.end)
+                    .since(sample.time.max(window.start))
+                    .0;
+                if ns > 0 {
+                    let totals = self
+                        .waits
+                        .entry((waits.thread(), sample.stack, sample.completeness, is_runnable))
+                        .or_default();
+                    totals.count += u64::from(!is_continued && sample.time >= window.start);
+                    totals.ns = totals.ns.saturating_add(ns);
+                    totals.estimated_ns =
+                        totals.estimated_ns.saturating_add(if is_estimated { ns } else { 0 });
+                }
+            }
+        }
+        for calls in &chunk.calls {
+            let cost = self.probe_costs.entry(calls.thread).or_default();
+            *cost = cost.saturating_add(calls.cost_ns);
+        }
         self.processes.extend(chunk.processes.into_iter().map(|process| (process.id, process)));
         self.threads.extend(chunk.threads.into_iter().map(|thread| (thread.id, thread)));
         let tables = &mut self.tables;
@@ -82,5 +111,6 @@ impl Recorded {
         tables.loads.extend(chunk.loads);
         tables.functions.extend(chunk.functions);
         tables.notices.extend(chunk.notices);
+        tables.tickets.extend(chunk.tickets);
     }
 }

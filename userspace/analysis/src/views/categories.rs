@@ -83,6 +83,8 @@ pub struct Row {
     pub thread: Option<u32>,
     /// The sampled CPU time of its busiest thread.
     pub time_s: f64,
+    /// An estimate of what probes cost its threads, over the whole recording.
+    pub probe_cost_s: f64,
     /// The shares of all its threads' time.
     #[serde(flatten)]
     pub shares: Shares,
@@ -91,6 +93,7 @@ pub struct Row {
 impl Row {
     fn add(&mut self, part: &Self) {
         self.time_s = self.time_s.max(part.time_s);
+        self.probe_cost_s += part.probe_cost_s;
         self.shares.0.iter_mut().zip(part.shares.0).for_each(|(ns, part)| *ns += part);
     }
 }
@@ -130,6 +133,7 @@ pub fn compute(run: &Run) -> Table<Row> {
                     rank: record.rank,
                     thread: Some(thread.number),
                     time_s: Nanos(shares.total_ns()).seconds(),
+                    probe_cost_s: Nanos(thread.probe_cost_ns).seconds(),
                     shares,
                 };
                 [0, node_row, process_row].into_iter().for_each(|whole| rows[whole].add(&row));

@@ -2,12 +2,19 @@
 
 pub mod categories;
 pub mod functions;
+pub mod io;
 pub mod libraries;
+pub mod mpi;
+pub mod sites;
 pub mod stacks;
 pub mod summary;
 pub mod tree;
+pub mod waits;
+pub mod whereabouts;
 
 use serde::Serialize;
+
+use crate::{Run, notes};
 
 /// The rows of one view, and what to know when reading them.
 #[derive(Clone, Debug, Serialize)]
@@ -21,23 +28,26 @@ pub struct Table<R> {
 }
 
 impl<R> Table<R> {
-    fn of_samples(view: &'static str, run: &crate::Run, rows: Vec<R>) -> Self {
-        Self {
-            view,
-            notes: [crate::notes::general(run), crate::notes::sampling(run)].concat(),
-            rows,
-        }
+    fn of_samples(view: &'static str, run: &Run, rows: Vec<R>) -> Self {
+        Self { view, notes: [notes::general(run), notes::sampling(run)].concat(), rows }
     }
 
-    fn of_calls(view: &'static str, run: &crate::Run, rows: Vec<R>) -> Self {
-        Self {
-            view,
-            notes: [crate::notes::general(run), crate::notes::tracing(run)].concat(),
-            rows,
-        }
+    /// `partial` is how many of the calls were seen only in part.
+    fn of_calls(view: &'static str, run: &Run, rows: Vec<R>, partial: u64) -> Self {
+        let mut notes = [notes::general(run), notes::tracing(run)].concat();
+        notes.extend((partial > 0).then(|| format!("Partial calls: {partial}. Their start or end was not seen, so only the time that was seen counts.")));
+        Self { view, notes, rows }
     }
-}
 
-fn partial_note(calls: u64) -> Option<String> {
-    (calls > 0).then(|| format!("Partial calls: {calls}. Their start or end was not seen, so only the time that was seen counts."))
+    /// For a view of the calls of one probe set.
+    fn of_set(view: &'static str, set: &str, run: &Run, rows: Vec<R>, partial: u64) -> Self {
+        let mut table = Self::of_calls(view, run, rows, partial);
+        let was_traced =
+            run.nodes.iter().any(|node| node.header.probe_sets.iter().any(|name| name == set));
+        table.notes.extend(
+            (!was_traced && table.rows.is_empty())
+                .then(|| format!("These calls were not traced; record with --probes {set}.")),
+        );
+        table
+    }
 }

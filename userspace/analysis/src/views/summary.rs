@@ -6,6 +6,7 @@ use bprof_recording::{Completeness, Ending, Nanos};
 use serde::Serialize;
 
 use super::{Table, categories, functions};
+use crate::run::Thread;
 use crate::statistics::percent;
 use crate::{Error, Run, calls, notes};
 
@@ -38,6 +39,14 @@ pub struct Row {
     pub launchers: Vec<String>,
     /// The CPU time that the samples stand for.
     pub cpu_s: f64,
+    /// The time that the threads spent off their CPUs, if it was recorded.
+    pub off_cpu_s: Option<f64>,
+    /// The threads' lives, summed. It is about `cpu_s` and `off_cpu_s` together.
+    pub thread_s: f64,
+    /// An estimate of what probes cost all threads, over the whole recording.
+    pub probe_cost_s: f64,
+    /// An estimate of the largest share of its life that probes cost any one thread.
+    pub probe_overhead_pct: Option<f64>,
     /// The traced calls.
     pub calls: u64,
     /// The mean time that the BPF program took for a sample, of any process.
@@ -96,23 +105,37 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
     let samples = run.samples.iter().map(|samples| samples.count).sum();
     let complete =
         run.samples.iter().filter(|samples| samples.completeness == Completeness::Complete);
-    let losses = run.nodes.iter().flat_map(|node| {
-        [node.progress.lost_samples, node.progress.lost_calls, node.progress.lost_tasks]
-    });
+    let threads = || processes.iter().flat_map(|process| process.selected_threads.iter().copied());
+    let waited = run
+        .waits
+        .iter()
+        .map(|waits| Nanos(waits.totals.ns).seconds())
+        .fold(0.0, |sum, seconds| sum + seconds);
     let row = Row {
         duration_s: run.duration().seconds(),
         processes: processes.len(),
         threads: processes.iter().map(|process| process.selected_threads.len()).sum(),
         samples,
         complete_stacks_pct: percent(complete.map(|samples| samples.count).sum(), samples),
-        lost_events: losses.fold(0, u64::saturating_add),
-        shed_probes: Vec::new(),
+        lost_events: run.nodes.iter().map(|node| node.progress.lost()).fold(0, u64::saturating_add),
+        shed_probes: notes::shed(run).into_keys().map(String::from).collect(),
         label: label(run),
         program: busiest_program(run),
         hosts: run.nodes.iter().map(|node| node.header.host.clone()).collect(),
         ranks: ranks(run),
         launchers: notes::launchers(run),
         cpu_s: Nanos(run.sampled_ns()).seconds(),
+        off_cpu_s: run.nodes.iter().all(|node| node.header.has_waits).then_some(waited),
+        thread_s: threads()
+            .map(|thread| run.life_of(thread))
+            .map(|life| life.end.since(life.start).seconds())
+            .sum(),
+        probe_cost_s: threads()
+            .map(|thread| Nanos(run.threads[thread].probe_cost_ns).seconds())
+            .sum(),
+        probe_overhead_pct: threads()
+            .filter_map(|thread| probe_overhead_pct(run, thread))
+            .max_by(f64::total_cmp),
         calls: calls.iter().map(|total| total.count).sum(),
         bpf_s_per_sample: bpf_s_per_sample(run),
         started_unix_s: run
@@ -172,4 +195,13 @@ fn bpf_s_per_sample(run: &Run) -> Option<f64> {
     let seconds: f64 =
         run.nodes.iter().map(|node| Nanos(node.progress.sampling_ns).seconds()).sum();
     (samples > 0).then(|| seconds / samples as f64)
+}
+
+fn probe_overhead_pct(run: &Run, thread: usize) -> Option<f64> {
+    /// A thread that lives for a moment and makes a few calls says nothing about the job.
+    const SHORTEST_LIFE_SHARE: u64 = 10;
+    let (Thread { record, probe_cost_ns, .. }, recorded) =
+        (&run.threads[thread], run.node_of(thread).progress.time_ns);
+    let life = record.end_ns.unwrap_or(recorded).saturating_sub(record.start_ns);
+    percent(*probe_cost_ns, life).filter(|_| life >= recorded / SHORTEST_LIFE_SHARE)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Table;
 use crate::calls::{self, Paths};
 use crate::statistics::Statistics;
-use crate::{Error, Run};
+use crate::{Error, Run, notes};
 
 /// The calls of one function under one chain of callers. At depth 0 it is the thread's life.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -35,6 +35,8 @@ pub struct Row {
     pub self_pct: f64,
     /// How many of the calls were seen only in part.
     pub partial: u64,
+    /// When its probes were removed for their cost. The figures stop there.
+    pub shed_at_s: Option<f64>,
     /// The pid of its process.
     pub pid: u32,
     /// The thread's tid.
@@ -60,7 +62,7 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         children.entry((paths[index].thread, paths[index].caller)).or_default().push(index);
     }
 
-    let mut rows = Vec::new();
+    let (mut rows, shed) = (Vec::new(), notes::shed(run));
     for process in run.selected_processes() {
         for &index in &process.selected_threads {
             let (thread, life) = (&run.threads[index], run.life_of(index));
@@ -75,15 +77,16 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
                 pending.extend(below.iter().rev().copied().map(Some));
                 let below_s: f64 = below.iter().map(|&child| totals[child].times.sum).sum();
                 let Totals { times, partial } = path.map_or(root, |path| totals[path]);
+                let name = path
+                    .map_or(&process.record.name, |path| &run.functions[paths[path].function].name);
+                let shed = shed.get(name.as_str()).and_then(|shed| {
+                    shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process))
+                });
                 rows.push(Row {
                     rank: process.record.rank,
                     thread: thread.number,
                     depth: path.map_or(0, |path| paths[path].depth),
-                    name: path
-                        .map_or(&process.record.name, |path| {
-                            &run.functions[paths[path].function].name
-                        })
-                        .clone(),
+                    name: name.clone(),
                     count: times.count,
                     sum_s: times.sum,
                     mean_s: times.mean(),
@@ -96,14 +99,13 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
                         0.0
                     },
                     partial,
+                    shed_at_s: shed.map(|(_, time)| time.seconds()),
                     pid: process.record.pid,
                     tid: thread.record.tid,
                 });
             }
         }
     }
-    let partial: u64 = rows.iter().map(|row| row.partial).sum();
-    let mut table = Table::of_calls("tree", run, rows);
-    table.notes.extend(super::partial_note(partial));
-    Ok(table)
+    let partial = rows.iter().map(|row| row.partial).sum();
+    Ok(Table::of_calls("tree", run, rows, partial))
 }

@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use iced_x86::{ConditionCode, FlowControl, Instruction, OpKind, Register};
+use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, OpKind, Register};
+use rustc_hash::FxHashSet;
 
 use super::entry::{is_emulated, is_probeable};
-use super::{Function, Text, direct_target, dwarf_number};
+use super::{Function, Text, direct_target, dwarf_number, written};
 use crate::Address;
+use crate::unwind::{RuleKind, register};
+
+/// The most instructions that may be left out of a call's time at its end.
+const MAX_EPILOGUE: usize = 12;
 
 /// When reaching a site means leaving the function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,11 +29,13 @@ pub enum ExitCondition {
     },
 }
 
-/// A `ret` or a tail call. At either, rsp points at the return address.
+/// A `ret`, a tail call, or the last branch before a `ret`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExitSite {
     /// Where it is.
     pub address: Address,
+    /// How far rsp is below its value on entry.
+    pub stack_growth: u32,
     /// When it leaves the function.
     pub condition: ExitCondition,
     /// Whether another function finishes the work, so that rax is not yet the result.
@@ -39,21 +46,71 @@ pub struct ExitSite {
 
 impl Text<'_> {
     /// Every way out of `function` but unwinding, or `None` if one of them cannot be probed.
-    pub fn exit_sites(&self, function: &Function) -> Option<Vec<ExitSite>> {
+    /// With `needs_result`, what the function returns is in place at each site that is no tail call.
+    pub fn exit_sites(&self, function: &Function, needs_result: bool) -> Option<Vec<ExitSite>> {
+        let jumps = function.instructions.iter();
+        let has_jump_table =
+            jumps.clone().any(|jump| jump.flow_control() == FlowControl::IndirectBranch);
+        let targets: FxHashSet<u64> = jumps.filter_map(direct_target).collect();
         let mut sites = Vec::new();
-        for instruction in &function.instructions {
+        for (index, instruction) in function.instructions.iter().enumerate() {
             let Some(condition) = self.exit_condition(function, instruction) else { continue };
             if !is_probeable(instruction) {
                 return None;
             }
-            sites.push(ExitSite {
+            let is_tail_call = instruction.flow_control() != FlowControl::Return;
+            let earlier = (!is_tail_call && !has_jump_table)
+                .then(|| self.last_branch(function, index, &targets, needs_result));
+            sites.push(earlier.flatten().unwrap_or(ExitSite {
                 address: Address(instruction.ip()),
+                stack_growth: 0,
                 condition,
-                is_tail_call: instruction.flow_control() != FlowControl::Return,
+                is_tail_call,
                 emulated: is_emulated(instruction),
-            });
+            }));
         }
         Some(sites)
+    }
+
+    /// A `ret` is single-stepped. If the only way to it is to fall through a branch, such as the
+    /// stack protector's check, that branch tells as much and is emulated.
+    fn last_branch(
+        &self,
+        function: &Function,
+        ret: usize,
+        targets: &FxHashSet<u64>,
+        needs_result: bool,
+    ) -> Option<ExitSite> {
+        let mut factory = InstructionInfoFactory::new();
+        for pair in function.instructions[..=ret].windows(2).rev().take(MAX_EPILOGUE) {
+            let (before, after) = (&pair[0], &pair[1]);
+            if targets.contains(&after.ip()) || before.next_ip() != after.ip() {
+                return None;
+            }
+            if before.is_jcc_short_or_near() {
+                let rule = self.rule_at(before.ip());
+                let is_usable = (rule.kind, rule.register) == (RuleKind::Offset, register::SP)
+                    && is_probeable(before)
+                    && self.exit_condition(function, before).is_none();
+                return is_usable.then_some(ExitSite {
+                    address: Address(before.ip()),
+                    stack_growth: u32::try_from(rule.offset).ok()?.checked_sub(8)?,
+                    condition: ExitCondition::Flags(condition_code(before) ^ 1),
+                    is_tail_call: false,
+                    emulated: true,
+                });
+            }
+            let makes_result = written(&mut factory, before)
+                .any(|register| register == Register::RAX)
+                || before.op0_kind() == OpKind::Memory;
+            if before.flow_control() != FlowControl::Next
+                || before.has_rep_prefix()
+                || (needs_result && makes_result)
+            {
+                return None;
+            }
+        }
+        None
     }
 
     fn exit_condition(
@@ -69,8 +126,7 @@ impl Text<'_> {
             _ if !self.rule_at(instruction.ip()).is_frameless() => None,
             FlowControl::UnconditionalBranch if leaves => Some(ExitCondition::Always),
             FlowControl::ConditionalBranch if leaves && instruction.is_jcc_short_or_near() => {
-                let code = instruction.condition_code() as u8 - ConditionCode::o as u8;
-                Some(ExitCondition::Flags(code))
+                Some(ExitCondition::Flags(condition_code(instruction)))
             }
             FlowControl::IndirectBranch if is_table_jump(instruction) => None,
             FlowControl::IndirectBranch if instruction.op0_kind() == OpKind::Register => {
@@ -83,6 +139,10 @@ impl Text<'_> {
             _ => None,
         }
     }
+}
+
+fn condition_code(branch: &Instruction) -> u8 {
+    branch.condition_code() as u8 - ConditionCode::o as u8
 }
 
 /// `notrack jmp`, or `jmp *table(,%reg,8)` in code that is not position-independent.

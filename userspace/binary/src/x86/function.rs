@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{decoder, direct_target};
 use crate::unwind::{Rule, UnwindTable};
-use crate::{Address, Binary, SymbolKind};
+use crate::{Address, Binary, FileOffset, SymbolKind};
 
 /// Generated code has functions of a megabyte or so. A larger one is not probed.
 const MAX_FUNCTION_BYTES: u64 = 16 << 20;
@@ -40,6 +40,11 @@ impl<'a> Text<'a> {
     /// The code of `binary`, whose rules are `table`.
     pub fn new(binary: &'a Binary, table: &'a UnwindTable) -> Self {
         Self { binary, table, bound_slots: OnceCell::new(), symbols: OnceCell::new() }
+    }
+
+    /// Where `address` is in the file.
+    pub fn offset_of(&self, address: Address) -> Option<FileOffset> {
+        self.binary.offset_of(address)
     }
 
     /// Decodes the function that starts at `start`.

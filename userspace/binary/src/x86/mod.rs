@@ -5,6 +5,7 @@ mod exits;
 mod function;
 mod ifunc;
 mod infer;
+mod machine;
 mod plt;
 mod unwinding;
 
@@ -13,6 +14,7 @@ pub use exits::{ExitCondition, ExitSite};
 pub use function::{Function, Text};
 pub use ifunc::implementations;
 pub(crate) use infer::{infer_rules, is_padding};
+pub use machine::{Machine, Process};
 pub(crate) use plt::plt_slot;
 
 use iced_x86::{

@@ -7,8 +7,9 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::exits::is_table_jump;
-use super::{Function, Text, direct_target, plt_slot};
+use super::{Function, Text, direct_target, dwarf_number, plt_slot};
 use crate::Address;
+use crate::unwind::RuleKind;
 
 /// The kernel nests 64 return probes in a thread, and drops further ones silently.
 const MAX_CALL_DEPTH: usize = 24;
@@ -81,7 +82,9 @@ impl Text<'_> {
         seen.insert(function.start().0, false);
         let inert = function.instructions.iter().all(|instruction| {
             match (instruction.flow_control(), direct_target(instruction)) {
-                (FlowControl::Next, _) => !switches_stack(instruction),
+                (FlowControl::Next, _) => {
+                    !switches_stack(instruction) && !self.touches_return_address(instruction)
+                }
                 (FlowControl::Return | FlowControl::Exception, _) => true,
                 (_, Some(target)) if target == function.start().0 => false,
                 (_, Some(target)) if function.contains(target) => !instruction.is_call_near(),
@@ -110,6 +113,20 @@ impl Text<'_> {
                 .function(Address(target))
                 .is_some_and(|callee| self.is_inert(&callee, depth + 1, seen)),
         }
+    }
+
+    /// `setjmp` would save the trampoline's address, and `longjmp` would later die there.
+    fn touches_return_address(&self, instruction: &Instruction) -> bool {
+        let (base, displacement) = match instruction.mnemonic() {
+            Mnemonic::Pop => (Register::RSP, 0),
+            _ => (instruction.memory_base(), instruction.memory_displacement64() as i64),
+        };
+        if !matches!(base, Register::RSP | Register::RBP) {
+            return false;
+        }
+        let rule = self.rule_at(instruction.ip());
+        rule.kind != RuleKind::Offset
+            || (rule.register == dwarf_number(base) && displacement == i64::from(rule.offset) - 8)
     }
 
     fn is_inert_import(&self, slot: u64) -> bool {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use bprof_binary::unwind::Registers;
-use bprof_recording::{CallKind, Completeness, ModuleId};
+use bprof_recording::{CallKind, Completeness, FunctionId, ModuleId};
 
 use super::types::{self, event_kind, stack_status};
 
@@ -16,12 +16,38 @@ pub(crate) enum Event<'a> {
     Copy(StackCopy),
     File(NewFile),
     Fork(types::task_event),
-    Exec { task: types::task_event, arguments: &'a [u8], environment: &'a [u8] },
+    Exec {
+        task: types::task_event,
+        arguments: &'a [u8],
+        environment: &'a [u8],
+    },
     Rename(types::task_event),
-    Exit { task: types::task_event, was_last: bool },
+    Exit {
+        task: types::task_event,
+        was_last: bool,
+    },
     CodeMapped,
     Held,
-    Call(CallKind, types::call_event),
+    Call(CallEvent),
+    /// The path of an open file, with a ticket for its id.
+    Path(NewFile),
+    Handle(types::handle_event),
+    /// With no stack, it is at the same place as an earlier one.
+    Wait(Option<Stack<'a>>),
+    Resume,
+}
+
+/// An entry or an exit, or something that goes with one.
+pub(crate) struct CallEvent {
+    pub(crate) kind: CallKind,
+    pub(crate) function: FunctionId,
+    pub(crate) follows_loss: bool,
+    pub(crate) cost_ns: u64,
+    pub(crate) frame: u64,
+    /// A bit for each value that is a module and an offset, as in a stack.
+    pub(crate) places: u16,
+    pub(crate) count: usize,
+    pub(crate) values: [i64; types::limits::MAX_VALUES.0 as usize],
 }
 
 /// A stack as far as the kernel walked it.
@@ -69,11 +95,19 @@ pub(crate) struct NewFile {
 
 pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
     let (header, _) = split::<types::header>(data)?;
-    let task = || split::<types::task_event>(data).map(|(task, _)| task);
+    let task = || from_bytes::<types::task_event>(data);
     let event = match event_kind(header.kind) {
-        event_kind::EVENT_ENTER => Event::Call(CallKind::Enter, split(data)?.0),
-        event_kind::EVENT_ENTER_HOOKED => Event::Call(CallKind::EnterHooked, split(data)?.0),
-        event_kind::EVENT_EXIT => Event::Call(CallKind::Exit, split(data)?.0),
+        event_kind::EVENT_ENTER => call(CallKind::Enter, data)?,
+        event_kind::EVENT_ENTER_HOOKED => call(CallKind::EnterHooked, data)?,
+        event_kind::EVENT_EXIT => call(CallKind::Exit, data)?,
+        event_kind::EVENT_ENTRY_ITEM => call(CallKind::EntryItem, data)?,
+        event_kind::EVENT_EXIT_ITEM => call(CallKind::ExitItem, data)?,
+        event_kind::EVENT_UNWOUND => call(CallKind::Unwound, data)?,
+        event_kind::EVENT_PATH => Event::Path(file(data)?),
+        event_kind::EVENT_HANDLE => Event::Handle(from_bytes(data)?),
+        event_kind::EVENT_WAIT => Event::Wait(Some(stack(data)?)),
+        event_kind::EVENT_WAIT_AGAIN => Event::Wait(None),
+        event_kind::EVENT_RESUME => Event::Resume,
         event_kind::EVENT_SAMPLE => Event::Sample(stack(data)?),
         event_kind::EVENT_COPY => Event::Copy(copy(data)?),
         event_kind::EVENT_FILE => Event::File(file(data)?),
@@ -93,6 +127,25 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         _ => return None,
     };
     Some((header, event))
+}
+
+fn call(kind: CallKind, data: &[u8]) -> Option<Event<'_>> {
+    // Only the values in use were sent.
+    let mut whole = [0; size_of::<types::call_event>()];
+    whole.get_mut(..data.len())?.copy_from_slice(data);
+    let types::call_event { function, lost_before, places, cost_ns, frame, values, .. } =
+        from_bytes(&whole)?;
+    let count = data.len().checked_sub(offset_of!(types::call_event, values))? / 8;
+    Some(Event::Call(CallEvent {
+        kind,
+        function: FunctionId(function),
+        follows_loss: lost_before != 0,
+        cost_ns,
+        frame,
+        places,
+        count,
+        values,
+    }))
 }
 
 fn stack(data: &[u8]) -> Option<Stack<'_>> {
@@ -138,6 +191,10 @@ fn file(data: &[u8]) -> Option<NewFile> {
 }
 
 /// Reads one of the shared types from the front of `data`.
+pub(crate) fn from_bytes<T: Copy>(data: &[u8]) -> Option<T> {
+    split(data).map(|(value, _)| value)
+}
+
 fn split<T: Copy>(data: &[u8]) -> Option<(T, &[u8])> {
     let (front, rest) = data.split_at_checked(size_of::<T>())?;
     // SAFETY: `front` has the size of a `T`, and the shared types are integers, valid for any bytes.

@@ -1,6 +1,7 @@
 //! Asks the kernel what it can do. Version numbers mislead, since distributions backport.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::LazyLock;
 
 use libbpf_rs::libbpf_sys as sys;
 
@@ -56,4 +57,51 @@ fn empty_uprobe_program(attach_type: u32, flags: u32) -> Option<OwnedFd> {
     };
     // SAFETY: the descriptor is new, and nothing else owns it.
     (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Whether a return probe is harmless under a seccomp filter, which a process may install at any time.
+///
+/// From Linux 6.11 the trampoline makes a system call. Until filters were made to let it through,
+/// one that did not know it killed the process.
+pub(crate) fn has_safe_return_probes() -> bool {
+    static IS_SAFE: LazyLock<bool> =
+        LazyLock::new(|| !knows_uretprobe(false) || knows_uretprobe(true));
+    *IS_SAFE
+}
+
+/// Makes that system call in a child, if `filtered` under a filter that answers it with ENOSYS.
+fn knows_uretprobe(filtered: bool) -> bool {
+    const SYS_URETPROBE: u32 = 335;
+    extern "C" fn on_refusal(_: i32) {
+        // SAFETY: _exit is safe in a signal handler.
+        unsafe { libc::_exit(0) }
+    }
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, SYS_URETPROBE),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let mut status = -1;
+    // SAFETY: the child makes only system calls, with arguments that outlive them, and then exits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            // A kernel that knows the call answers one from outside the trampoline with SIGILL.
+            libc::signal(libc::SIGILL, on_refusal as *const () as usize);
+            if filtered {
+                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+            }
+            libc::syscall(SYS_URETPROBE.into());
+            libc::_exit((*libc::__errno_location() == libc::ENOSYS).into());
+        }
+        while child > 0
+            && libc::waitpid(child, &mut status, 0) < 0
+            && *libc::__errno_location() == libc::EINTR
+        {}
+    }
+    status == 0
 }

@@ -10,6 +10,7 @@ mod skeleton {
 }
 
 use std::fs::File;
+use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
@@ -20,8 +21,8 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, PrintLevel, ProgramAttachType, ProgramInput};
 use parking_lot::Mutex;
 
-pub(crate) use events::{Event, NewFile, Stack, StackCopy, decode};
-pub(crate) use features::{has_sleepable_uprobes, has_uprobe_multi};
+pub(crate) use events::{CallEvent, Event, NewFile, Stack, StackCopy, decode, from_bytes};
+pub(crate) use features::{has_safe_return_probes, has_sleepable_uprobes, has_uprobe_multi};
 pub(crate) use skeleton::types;
 use skeleton::{ProfilerMaps, ProfilerProgs, ProfilerSkel, ProfilerSkelBuilder};
 
@@ -30,6 +31,16 @@ use crate::error::While;
 
 /// The end of the verifier's log, which holds its reason for refusing a program.
 static VERDICT: Mutex<String> = Mutex::new(String::new());
+
+/// What is fixed when the programs are loaded.
+#[derive(Default)]
+pub(crate) struct Settings {
+    /// Whether the selected processes are ours to hold.
+    pub(crate) may_wait: bool,
+    /// How the names of the libraries to hold for begin, or `None` for all.
+    pub(crate) wanted_libraries: Option<Vec<u64>>,
+    pub(crate) waits: bool,
+}
 
 /// The BPF programs and maps. Dropping it, or our death, removes them all.
 pub(crate) struct Bpf {
@@ -51,7 +62,7 @@ unsafe impl Send for Globals {}
 unsafe impl Sync for Globals {}
 
 impl Bpf {
-    pub(crate) fn load() -> Result<Self, Error> {
+    pub(crate) fn load(settings: &Settings) -> Result<Self, Error> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, keep_verdict)));
         let refused = |error: libbpf_rs::Error| Error::Load(format!("{error:#}{}", VERDICT.lock()));
         // The skeleton borrows this word for as long as it lives.
@@ -60,11 +71,16 @@ impl Bpf {
 
         let ring_bytes = ring_bytes();
         open.maps.events.set_max_entries(ring_bytes).map_err(refused)?;
+        let (uprobe_multi, can_hold) = (has_uprobe_multi(), has_sleepable_uprobes());
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.ring_bytes = ring_bytes.into();
+            constants.may_wait = settings.may_wait && can_hold;
+            constants.wants_every_library = settings.wanted_libraries.is_none();
         }
-        let (uprobe_multi, can_hold) = (has_uprobe_multi(), has_sleepable_uprobes());
         open.progs.on_loader.set_autoload(can_hold);
+        if !can_hold {
+            open.progs.on_call.set_flags(0);
+        }
         if uprobe_multi {
             for program in [&mut open.progs.on_call, &mut open.progs.on_loader] {
                 program.set_attach_type(ProgramAttachType::TraceUprobeMulti);
@@ -78,11 +94,18 @@ impl Bpf {
         let mut bpf = Self { skeleton, globals, uprobe_multi, can_hold, _tracepoints: Vec::new() };
         let own_program = File::open("/proc/self/exe").while_trying_to("open /proc/self/exe")?;
         bpf.identify(&own_program).ok_or(Error::UnknownMappings)?;
+        for prefix in settings.wanted_libraries.iter().flatten() {
+            bpf.maps()
+                .wanted_libraries
+                .update(&prefix.to_ne_bytes(), &[1], MapFlags::ANY)
+                .map_err(refused)?;
+        }
         let programs = bpf.programs();
         let tracepoints =
             [&programs.on_fork, &programs.on_exec, &programs.on_rename, &programs.on_exit];
         bpf._tracepoints = tracepoints
-            .iter()
+            .into_iter()
+            .chain(settings.waits.then_some(&programs.on_switch))
             .map(|program| program.attach())
             .collect::<Result<_, _>>()
             .map_err(refused)?;
@@ -134,6 +157,18 @@ impl Bpf {
         self.maps().processes.keys().next().is_some()
     }
 
+    /// The state of each selected thread at this moment.
+    pub(crate) fn selected_threads(&self) -> Result<Vec<types::thread_state>, Error> {
+        let action = "list the job's threads";
+        let (link, mut bytes) =
+            (self.programs().list_threads.attach().while_trying_to(action)?, Vec::new());
+        libbpf_rs::Iter::new(&link)
+            .while_trying_to(action)?
+            .read_to_end(&mut bytes)
+            .while_trying_to(action)?;
+        Ok(bytes.chunks(size_of::<types::thread_state>()).filter_map(from_bytes).collect())
+    }
+
     /// Ends a thread's wait in BPF. Returns whether it was still waiting.
     pub(crate) fn release(&self, tid: u32) -> bool {
         self.maps().held.delete(&tid.to_ne_bytes()).is_ok()
@@ -163,11 +198,11 @@ impl Bpf {
         entry.store(u64::from(tag) << 32 | u64::from(pid), Ordering::SeqCst);
     }
 
-    /// Makes every probe report nothing, at once. Detaching them takes much longer.
-    pub(crate) fn silence_probes(&self) {
+    /// Starts or stops all samples, calls and waits at once. Detaching takes much longer.
+    pub(crate) fn set_recording(&self, is_recording: bool) {
         // SAFETY: the mapping lives as long as `self`.
-        let silenced = unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).silenced) };
-        silenced.store(1, Ordering::SeqCst);
+        let flag = unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).is_recording) };
+        flag.store(is_recording.into(), Ordering::SeqCst);
     }
 
     /// Lets the programs wake the reader again when the ring fills.

@@ -1,16 +1,18 @@
 //! The code that a process maps at one moment.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bprof_binary::FileOffset;
 use bprof_binary::unwind::Code;
 use bprof_recording::ModuleId;
-use procfs::process::{MMPermissions, MMapPath, MemoryMaps, Status};
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 
 use super::owner::Owner;
 use super::{Module, Modules};
-use crate::{Credentials, proc};
+use crate::error::While;
+use crate::{Credentials, Error, proc};
 
 /// An executable mapping.
 pub(crate) struct Mapping {
@@ -24,7 +26,8 @@ pub(crate) struct AddressSpace {
     /// In order of address.
     pub(crate) mappings: Vec<Mapping>,
     pub(crate) executable: Option<ModuleId>,
-    pub(crate) status: Status,
+    /// The thread that traces it with ptrace, or 0.
+    pub(crate) tracer: u32,
 }
 
 impl AddressSpace {
@@ -33,6 +36,42 @@ impl AddressSpace {
         // The process's own folder is empty once its main thread has exited.
         Self::read_through(pid, modules)
             .or_else(|| Self::read_through(*proc::live_threads(pid).first()?, modules))
+    }
+
+    /// Files as if a process mapped them, with the first as its executable.
+    pub(crate) fn of_files(paths: &[PathBuf], modules: &Modules<'_>) -> Result<Self, Error> {
+        let us = proc::status(std::process::id())
+            .ok_or("it is not mounted")
+            .while_trying_to("read /proc")?;
+        let owner = Arc::new(
+            Owner::new(us.pid as u32, Credentials::of(&us))
+                .while_trying_to("open the root folder")?,
+        );
+        let open = |path: &PathBuf| {
+            let unreadable = |cause: String| {
+                Error::ProbeSet(format!(
+                    "cannot read {}: {cause}; give a program or a shared library",
+                    path.display()
+                ))
+            };
+            let (file, path) = owner
+                .open_on_host(path)
+                .and_then(|file| Ok((file, path.canonicalize()?)))
+                .map_err(|error| unreadable(error.to_string()))?;
+            let module =
+                modules.opened(file, path, &owner).filter(|module| module.binary.is_some());
+            Ok(Mapping {
+                addresses: 0..0,
+                offset: 0,
+                module: module.ok_or_else(|| unreadable("it is no 64-bit x86 ELF file".into()))?,
+            })
+        };
+        let mappings = paths.iter().map(open).collect::<Result<Vec<_>, Error>>()?;
+        Ok(Self {
+            executable: mappings.first().map(|mapping| mapping.module.id),
+            mappings,
+            tracer: 0,
+        })
     }
 
     fn read_through(tid: u32, modules: &Modules<'_>) -> Option<Self> {
@@ -54,7 +93,11 @@ impl AddressSpace {
         // This fails if the process exited meanwhile, and left us with half of its mappings.
         let link = proc::path(tid, "exe");
         std::fs::read_link(&link).ok()?;
-        Some(Self { mappings, executable: modules.linked(&link).map(|module| module.id), status })
+        Some(Self {
+            mappings,
+            executable: modules.linked(&link).map(|module| module.id),
+            tracer: status.tracerpid as u32,
+        })
     }
 
     /// The ELF files, each once.
@@ -87,6 +130,21 @@ impl AddressSpace {
         let offset =
             if is_anonymous { 0 } else { address - mapping.addresses.start + mapping.offset };
         Some((&mapping.module, offset))
+    }
+
+    /// What the loader added to the addresses of `module`.
+    pub(crate) fn bias(&self, module: &Module) -> Option<u64> {
+        let mapping = self.mappings.iter().find(|mapping| mapping.module.id == module.id)?;
+        // The mapping begins at a page boundary, which may be in the segment before.
+        let within = (mapping.addresses.end - mapping.addresses.start) / 2;
+        let binary = module.binary.as_ref()?;
+        let bias_at = |within: u64| {
+            Some(
+                (mapping.addresses.start + within)
+                    .wrapping_sub(binary.address_of(FileOffset(mapping.offset + within))?.0),
+            )
+        };
+        bias_at(within).or_else(|| bias_at(0))
     }
 
     /// What the stack walker needs to know about `address`.

@@ -37,6 +37,11 @@ impl Module {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// Its separate debug file.
+    pub(crate) fn debug_file(&self) -> Option<Binary> {
+        super::debug_file::find(self)
+    }
+
     /// Its unwind rules, compiled on first use.
     pub(crate) fn table(&self) -> &Arc<UnwindTable> {
         self.table.get_or_init(|| {
@@ -52,22 +57,34 @@ type Identity = (u64, u64, u64, i64, i64);
 
 /// All modules seen so far.
 pub(crate) struct Modules<'a> {
-    bpf: &'a Bpf,
-    sink: &'a Sink,
-    unwind: Unwind,
+    /// `None` if the files are only being looked at.
+    recording: Option<(&'a Bpf, &'a Sink, Unwind)>,
     by_id: Mutex<FxHashMap<ModuleId, Arc<Module>>>,
     by_identity: Mutex<FxHashMap<Identity, Arc<Module>>>,
 }
 
 impl<'a> Modules<'a> {
     pub(crate) fn new(bpf: &'a Bpf, sink: &'a Sink, unwind: Unwind) -> Self {
-        let modules =
-            Self { bpf, sink, unwind, by_id: Mutex::default(), by_identity: Mutex::default() };
+        Self::with(Some((bpf, sink, unwind)))
+    }
+
+    /// For looking at files with nothing loaded or recorded.
+    pub(crate) fn unrecorded() -> Self {
+        Self::with(None)
+    }
+
+    fn with(recording: Option<(&'a Bpf, &'a Sink, Unwind)>) -> Self {
+        let modules = Self { recording, by_id: Mutex::default(), by_identity: Mutex::default() };
         modules.add(ModuleId::KERNEL, "[kernel]".into(), None, None);
         modules.add(ModuleId::ANONYMOUS, "[anonymous]".into(), None, None);
         modules.load_rules(&modules.add(ModuleId::UNKNOWN, "[unknown]".into(), None, None));
         modules.load_rules(&modules.add(ModuleId::VDSO, "[vdso]".into(), own_vdso(), None));
         modules
+    }
+
+    /// Those that are files.
+    pub(crate) fn all(&self) -> Vec<Arc<Module>> {
+        self.by_id.lock().values().filter(|module| module.owner.is_some()).cloned().collect()
     }
 
     pub(crate) fn get(&self, id: ModuleId) -> Option<Arc<Module>> {
@@ -77,11 +94,11 @@ impl<'a> Modules<'a> {
     /// Lets the kernel walk through `module`, unless all walking is to be done here.
     pub(crate) fn load_rules(&self, module: &Module) {
         module.loaded.call_once(|| {
-            if self.unwind == Unwind::Kernel
-                && let Err(error) = self.bpf.load_rules(module.id, module.table().rows())
+            if let Some((bpf, sink, Unwind::Kernel)) = self.recording
+                && let Err(error) = bpf.load_rules(module.id, module.table().rows())
             {
                 let text = format!("The unwind rules of {} did not fit in the kernel ({error}), so its stacks were copied.", module.name());
-                self.sink.notice(NoticeKind::Sampling, None, text);
+                sink.notice(NoticeKind::Sampling, None, text);
             }
         });
     }
@@ -120,7 +137,7 @@ impl<'a> Modules<'a> {
             self.mapped(tid, &file.addresses, &owner);
             if self.get(file.id).is_none()
                 && let Ok(by_path) = owner.open(&file.path)
-                && self.bpf.identify(&by_path) == Some(file.id)
+                && self.identify(&by_path) == Some(file.id)
             {
                 self.opened(by_path, file.path.clone(), &owner);
             }
@@ -128,8 +145,20 @@ impl<'a> Modules<'a> {
         self.get(file.id).unwrap_or_else(|| self.add(file.id, file.path, None, None))
     }
 
-    fn opened(&self, file: File, path: PathBuf, owner: &Arc<Owner>) -> Option<Arc<Module>> {
-        let (identity, id) = (identity(&file.metadata().ok()?), self.bpf.identify(&file)?);
+    fn identify(&self, file: &File) -> Option<ModuleId> {
+        self.recording.map_or_else(
+            || Some(ModuleId(self.by_id.lock().len() as u32)),
+            |(bpf, ..)| bpf.identify(file),
+        )
+    }
+
+    pub(super) fn opened(
+        &self,
+        file: File,
+        path: PathBuf,
+        owner: &Arc<Owner>,
+    ) -> Option<Arc<Module>> {
+        let (identity, id) = (identity(&file.metadata().ok()?), self.identify(&file)?);
         // Held throughout, so that two threads do not both add one file.
         let mut by_identity = self.by_identity.lock();
         let known = self.get(id).filter(|module| module.owner.is_some());
@@ -149,7 +178,9 @@ impl<'a> Modules<'a> {
         let build_id = binary.as_ref().and_then(|binary| binary.build_id()).unwrap_or_default();
         let record =
             recording::Module { id: id.0, path: path.to_string_lossy().into_owned(), build_id };
-        self.sink.lock().records().modules.push(record);
+        if let Some((_, sink, _)) = self.recording {
+            sink.lock().records().modules.push(record);
+        }
         let module = Arc::new(Module {
             id,
             path,

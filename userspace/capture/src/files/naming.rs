@@ -7,7 +7,7 @@ use bprof_binary::{FileOffset, KernelSymbolizer, SourceFrame, Symbolizer};
 use bprof_recording::{ModuleId, NoticeKind, Symbol, SymbolFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Module, Modules, debug_file};
+use super::{Module, Modules};
 use crate::sink::{NewLocation, Sink};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -61,7 +61,7 @@ impl Namer<'_> {
                 Symbolizer::new(
                     module.name(),
                     binary.clone(),
-                    debug_file::find(module),
+                    module.debug_file(),
                     module.table().clone(),
                 )
             });

@@ -3,132 +3,178 @@
 use std::rc::Rc;
 
 use bprof_binary::x86::Text;
-use bprof_binary::{Address, SymbolKind};
 use bprof_recording::{self as recording, FunctionId, ModuleId, NoticeKind};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::budget::Indispensable;
+use super::cost::Costs;
 use super::links::Probe;
+use super::matching::{self, Match};
 use super::set::ProbeSet;
-use super::sites::{self, Exit, Planned};
+use super::sites::{self, Planned, Returns, Trap};
+use super::value::Reading;
+use crate::bpf::types::{self, site_role, value_type};
 use crate::bpf::{Bpf, bytes_of};
 use crate::files::Module;
 use crate::sink::Sink;
 
-/// A function that a probe set asks for.
+/// How many untraced functions a notice names.
+const MAX_NAMED: usize = 8;
+
+/// A match, with the id that the recording knows it by.
 pub(super) struct Target {
     pub(super) id: FunctionId,
-    pub(super) name: String,
-    /// The index of its set.
-    pub(super) set: usize,
-    address: Address,
+    pub(super) found: Match,
 }
 
 pub(super) struct Catalog<'a> {
     bpf: &'a Bpf,
     sink: &'a Sink,
     sets: &'a [ProbeSet],
+    indispensable: Indispensable,
+    /// The indices of the sets that have matched anything so far.
+    pub(super) matched_sets: FxHashSet<usize>,
     targets: FxHashMap<(ModuleId, bool), Rc<[Target]>>,
-    /// By function, and whether return probes are known to be safe for it.
-    probes: FxHashMap<(FunctionId, bool), Vec<Probe>>,
+    probes: FxHashMap<(FunctionId, Returns), Vec<Probe>>,
+    readings: FxHashMap<Vec<u8>, u16>,
     sites: u32,
 }
 
 impl<'a> Catalog<'a> {
-    pub(super) fn new(bpf: &'a Bpf, sink: &'a Sink, sets: &'a [ProbeSet]) -> Self {
-        Self {
-            bpf,
-            sink,
-            sets,
-            targets: FxHashMap::default(),
-            probes: FxHashMap::default(),
-            sites: 0,
-        }
+    pub(super) fn new(
+        bpf: &'a Bpf,
+        sink: &'a Sink,
+        sets: &'a [ProbeSet],
+        indispensable: Indispensable,
+    ) -> Self {
+        let (matched_sets, targets, probes, readings) = Default::default();
+        // Site 0 stays empty, for the probes that only measure their own cost.
+        Self { bpf, sink, sets, indispensable, matched_sets, targets, probes, readings, sites: 1 }
     }
 
     /// The functions of `module` that the sets ask for.
     pub(super) fn targets(&mut self, module: &Module, is_executable: bool) -> Rc<[Target]> {
-        let (sets, sink) = (self.sets, self.sink);
-        let found = self.targets.entry((module.id, is_executable));
-        found.or_insert_with(|| find_targets(sets, sink, module, is_executable).into()).clone()
+        if let Some(known) = self.targets.get(&(module.id, is_executable)) {
+            return known.clone();
+        }
+        let (matches, sets) = matching::find(self.sets, module, is_executable);
+        self.matched_sets.extend(sets);
+        let targets: Rc<[Target]> =
+            matches.into_iter().map(|found| Target { id: self.declare(&found), found }).collect();
+        self.targets.insert((module.id, is_executable), targets.clone());
+        targets
     }
 
-    /// The probes for targets of `module`, each given with whether its runtime vouches that it returns.
-    pub(super) fn probes(&mut self, module: &Module, targets: &[(&Target, bool)]) -> Vec<Probe> {
+    /// The probes for some targets of `module`.
+    pub(super) fn probes(
+        &mut self,
+        module: &Module,
+        targets: &[(&Target, Returns)],
+        costs: Costs,
+    ) -> Vec<Probe> {
         let Some(binary) = &module.binary else { return Vec::new() };
         let text = Text::new(binary, module.table());
-        let mut all = Vec::new();
-        let mut refused = Vec::new();
-        for &(target, vouched) in targets {
-            if !self.probes.contains_key(&(target.id, vouched)) {
-                let planned = text.function(target.address).and_then(|function| {
-                    let plan = |exit| sites::plan(binary, &text, &function, target.id, exit);
-                    let returns = vouched || text.always_returns(&function);
-                    returns.then(|| plan(Exit::ReturnProbe)).flatten().or_else(|| plan(Exit::Sites))
+        let (mut all, mut refused) = (Vec::new(), Vec::new());
+        for &(target, returns) in targets {
+            if !self.probes.contains_key(&(target.id, returns)) {
+                let planned = sites::plan(&text, &target.found, returns);
+                let probes = planned.and_then(|planned| {
+                    planned.iter().map(|probe| self.load(module, target, probe, costs)).collect()
                 });
-                let probes = planned
-                    .and_then(|planned| planned.iter().map(|probe| self.load(probe)).collect());
-                refused.extend(probes.is_none().then_some(target.name.as_str()));
-                self.probes.insert((target.id, vouched), probes.unwrap_or_default());
+                refused.extend(probes.is_none().then_some(target.found.name.as_str()));
+                self.probes.insert((target.id, returns), probes.unwrap_or_default());
             }
-            all.extend(&self.probes[&(target.id, vouched)]);
+            all.extend(&self.probes[&(target.id, returns)]);
         }
         if !refused.is_empty() {
-            let text = format!(
-                "Not traced in {}, for want of a safe place for a probe: {}.",
-                module.name(),
-                refused.join(", ")
+            let why = if self.sites < types::limits::MAX_SITES.0 {
+                "they have no safe place for a probe"
+            } else {
+                "the limit of 65,535 probes is reached"
+            };
+            let (count, named) =
+                (refused.len(), refused[..refused.len().min(MAX_NAMED)].join(", "));
+            let more = if count > MAX_NAMED {
+                format!(" and {} more", count - MAX_NAMED)
+            } else {
+                String::new()
+            };
+            self.sink.notice(
+                NoticeKind::Tracing,
+                None,
+                format!("Not traced in {}, as {why}: {named}{more}.", module.name()),
             );
-            self.sink.notice(NoticeKind::Tracing, None, text);
         }
         all
     }
 
-    fn load(&mut self, planned: &Planned) -> Option<Probe> {
-        let site = u16::try_from(self.sites).ok()?;
+    fn declare(&self, found: &Match) -> FunctionId {
+        let set = &self.sets[found.set];
+        let [entry, exit] = found
+            .readings
+            .each_ref()
+            .map(|reading| (reading.len() > 0).then(|| reading.names.clone()));
+        let record = recording::Function {
+            name: found.name.clone(),
+            set: set.name.clone(),
+            outermost_only: set.outermost_only,
+            entry,
+            exit,
+        };
+        let id = self.sink.lock().function(record);
+        // Without it, a new communicator would be taken for the freed one whose handle it has.
+        if found.readings[0].has(value_type::VALUE_FREED_COMMUNICATOR) {
+            self.indispensable.lock().insert(id);
+        }
+        id
+    }
+
+    fn load(
+        &mut self,
+        module: &Module,
+        target: &Target,
+        planned: &Planned,
+        costs: Costs,
+    ) -> Option<Probe> {
+        let [entry, exit] = &target.found.readings;
+        let read = |role: site_role, reading: &Reading| {
+            if planned.site.roles & role.0 as u8 == 0 { 0 } else { reading.len() }
+        };
+        let site = types::site {
+            function: target.id.0,
+            file: module.id.0,
+            cost_ns: costs.of(
+                planned.trap,
+                read(site_role::SITE_ENTERS, entry) + read(site_role::SITE_EXITS, exit),
+            ),
+            entry_reading: self.load_reading(entry)?,
+            exit_reading: self.load_reading(exit)?,
+            ..planned.site
+        };
+        let index = u16::try_from(self.sites).ok()?;
         self.bpf
             .maps()
             .sites
-            .update(&self.sites.to_ne_bytes(), bytes_of(&planned.site), MapFlags::ANY)
+            .update(&self.sites.to_ne_bytes(), bytes_of(&site), MapFlags::ANY)
             .ok()?;
         self.sites += 1;
-        Some(Probe { offset: planned.offset, is_return: planned.is_return, cookie: site.into() })
+        Some(Probe {
+            offset: planned.offset,
+            is_return: planned.trap == Trap::Return,
+            cookie: index.into(),
+        })
     }
-}
 
-fn find_targets(
-    sets: &[ProbeSet],
-    sink: &Sink,
-    module: &Module,
-    is_executable: bool,
-) -> Vec<Target> {
-    let file_name = module.name();
-    let applies = |(_, set): &(usize, &ProbeSet)| {
-        set.libraries.matches(&file_name) || (is_executable && set.may_be_static)
-    };
-    let sets: Vec<_> = sets.iter().enumerate().filter(applies).collect();
-    let binary = module.binary.as_ref().filter(|_| !sets.is_empty());
-    let symbols = binary.and_then(|binary| binary.symbols().ok()).unwrap_or_default();
-    let mut addresses = FxHashSet::default();
-    let mut targets = Vec::new();
-    for (index, set) in sets {
-        for symbol in symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
-            let name = symbol.name.strip_prefix(&set.strip_prefix).unwrap_or(&symbol.name);
-            // Aliases share an address. A name with a dot is a piece that the compiler split off.
-            if set.functions.iter().any(|functions| functions.symbols.matches(&symbol.name))
-                && !set.exclude.matches(name)
-                && !name.contains('.')
-                && addresses.insert(symbol.address)
-            {
-                let record = recording::Function {
-                    name: name.into(),
-                    set: set.name.clone(),
-                    outermost_only: set.outermost_only,
-                };
-                let id = sink.lock().function(record);
-                targets.push(Target { id, name: name.into(), set: index, address: symbol.address });
-            }
+    fn load_reading(&mut self, reading: &Reading) -> Option<u16> {
+        let bytes = bytes_of(&reading.program);
+        if let Some(index) = self.readings.get(bytes).copied().or((reading.len() == 0).then_some(0))
+        {
+            return Some(index);
         }
+        let index = self.readings.len() as u32 + 1;
+        self.bpf.maps().readings.update(&index.to_ne_bytes(), bytes, MapFlags::ANY).ok()?;
+        self.readings.insert(bytes.to_vec(), index as u16);
+        Some(index as u16)
     }
-    targets
 }

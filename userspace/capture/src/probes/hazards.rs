@@ -4,9 +4,12 @@ use std::rc::Rc;
 
 use bprof_binary::SymbolKind;
 use bprof_recording::ModuleId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::matching::Match;
 use super::set::{Hazard, ProbeSet, Runtime};
+use super::sites::Returns;
+use crate::bpf::has_safe_return_probes;
 use crate::files::{AddressSpace, Module};
 
 /// What one file does with a runtime.
@@ -25,18 +28,33 @@ pub(super) struct Clients {
 }
 
 /// What all the files of one process do with a runtime.
-pub(super) struct Usage<'a> {
+struct Usage<'a> {
     hazards: Vec<&'a Hazard>,
     uses: Vec<Rc<Use>>,
 }
 
+/// The same for each runtime among some probe sets, by the index of its set.
+pub(super) struct Usages<'a>(FxHashMap<usize, Usage<'a>>);
+
 impl Clients {
-    /// `None` if the set is no runtime.
-    pub(super) fn usage<'a>(
+    /// How the process uses the runtimes that `matches` belong to.
+    pub(super) fn usages<'a, 'b>(
         &mut self,
-        set: &'a ProbeSet,
+        sets: &'a [ProbeSet],
         space: &AddressSpace,
-    ) -> Option<Usage<'a>> {
+        matches: impl Iterator<Item = &'b Match>,
+    ) -> Usages<'a> {
+        let indices: FxHashSet<_> = matches.map(|found| found.set).collect();
+        Usages(
+            indices
+                .into_iter()
+                .filter_map(|index| Some((index, self.usage(&sets[index], space)?)))
+                .collect(),
+        )
+    }
+
+    /// `None` if the set is no runtime.
+    fn usage<'a>(&mut self, set: &'a ProbeSet, space: &AddressSpace) -> Option<Usage<'a>> {
         let runtime = set.runtime.as_ref()?;
         let clients = space.files().into_iter().filter_map(|module| {
             let is_executable = Some(module.id) == space.executable;
@@ -58,17 +76,26 @@ impl Clients {
     }
 }
 
-impl Usage<'_> {
-    pub(super) fn endangers(&self, function: &str) -> bool {
-        self.hazards
-            .iter()
-            .any(|hazard| hazard.functions.is_empty() || hazard.functions.matches(function))
+impl Usages<'_> {
+    pub(super) fn has_runtime(&self) -> bool {
+        !self.0.is_empty()
     }
 
-    /// Whether any client imports `function`, or none imports anything, as when they use `dlsym`.
-    pub(super) fn may_call(&self, function: &str) -> bool {
+    pub(super) fn returns(&self, found: &Match) -> Returns {
+        let endangers =
+            |hazard: &&Hazard| hazard.functions.is_empty() || hazard.functions.matches(&found.name);
+        match self.0.get(&found.set) {
+            _ if !has_safe_return_probes() => Returns::Never,
+            Some(usage) if !usage.hazards.iter().any(endangers) => Returns::Vouched,
+            _ => Returns::IfProven,
+        }
+    }
+
+    /// Whether any client imports the function, or none imports anything, as when they use `dlsym`.
+    pub(super) fn may_call(&self, found: &Match) -> bool {
+        let uses = self.0.get(&found.set).into_iter().flat_map(|usage| &usage.uses);
         let (name, mut imports) =
-            (plain_name(function), self.uses.iter().flat_map(|by| &by.functions).peekable());
+            (plain_name(&found.name), uses.flat_map(|by| &by.functions).peekable());
         imports.peek().is_none() || imports.any(|import| *import == name)
     }
 }

@@ -23,6 +23,12 @@ pub(super) struct Probe {
     pub(super) cookie: u64,
 }
 
+/// The order in which [`attach`] makes the links of probes that are attached one by one.
+pub(super) fn in_attach_order(mut probes: Vec<Probe>) -> Vec<Probe> {
+    probes.sort_by_key(|probe| !probe.is_return);
+    probes
+}
+
 /// Attaches `program` at `probes` of `file`, for process `pid` alone, and appends the links.
 pub(super) fn attach(
     bpf: &Bpf,

@@ -7,23 +7,26 @@ use libbpf_rs::{MapCore, MapFlags};
 
 use super::ProbeSet;
 use super::links::Probe;
-use crate::bpf::{Bpf, bytes_of, types};
+use crate::bpf::{Bpf, types};
 use crate::files::{AddressSpace, Module};
 
 /// LeakSanitizer stops the process's threads with ptrace, which it cannot do while we trace them.
 const SANITIZERS: [&str; 4] = ["libasan.so", "liblsan.so", "libclang_rt.asan", "libclang_rt.lsan"];
 
-/// Tells the BPF program which libraries to hold for. Holding for all would slow an MPI start threefold.
-pub(super) fn hold_for(bpf: &Bpf, sets: &[ProbeSet]) -> libbpf_rs::Result<()> {
-    let prefixes = sets.iter().flat_map(|set| set.libraries.prefixes());
-    for prefix in prefixes.chain(SANITIZERS.map(String::from)) {
-        let mut key = types::library_prefix::default();
-        let len = prefix.len().min(key.name.len());
-        key.name[..len].copy_from_slice(&prefix.as_bytes()[..len]);
-        key.bits = 8 * len as u32;
-        bpf.maps().wanted_libraries.update(bytes_of(&key), &[1], MapFlags::ANY)?;
-    }
-    Ok(())
+/// How the names of the libraries to hold for begin, or `None` if any library may matter.
+/// Holding for all slows an MPI start threefold.
+pub(crate) fn wanted_libraries(sets: &[ProbeSet]) -> Option<Vec<u64>> {
+    const LEN: usize = types::limits::LIBRARY_PREFIX_BYTES.0 as usize;
+    let patterns = sets
+        .iter()
+        .flat_map(|set| set.libraries.texts().chain(set.libraries.is_empty().then(String::new)));
+    let prefix = |pattern: String| {
+        let start = pattern.as_bytes().get(..LEN).filter(|start| {
+            !pattern.contains('/') && !start.iter().any(|byte| b"*?".contains(byte))
+        })?;
+        Some(start.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+    };
+    patterns.chain(SANITIZERS.map(String::from)).map(prefix).collect()
 }
 
 /// Makes process `pid` wait after loading any library at all, or no longer.

@@ -5,22 +5,41 @@ use wildmatch::WildMatch;
 
 /// Matches a name if any of its patterns does.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Vec<String>")]
+#[serde(from = "OneOrMany")]
 pub(super) struct Patterns(Vec<WildMatch>);
 
-impl From<Vec<String>> for Patterns {
-    fn from(patterns: Vec<String>) -> Self {
-        Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a name or a list of names, in quotes")]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<OneOrMany> for Patterns {
+    fn from(patterns: OneOrMany) -> Self {
+        match patterns {
+            OneOrMany::One(pattern) => Self::new([pattern]),
+            OneOrMany::Many(patterns) => Self::new(patterns),
+        }
     }
 }
 
 impl Patterns {
+    pub(super) fn new(patterns: impl IntoIterator<Item = String>) -> Self {
+        Self(patterns.into_iter().map(|pattern| WildMatch::new(&pattern)).collect())
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub(super) fn matches(&self, name: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(name))
+        self.position(name).is_some()
+    }
+
+    /// The index of the first pattern that matches.
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.0.iter().position(|pattern| pattern.matches(name))
     }
 
     /// The same patterns, blind to case, as Fortran's names need.
@@ -33,11 +52,7 @@ impl Patterns {
         )
     }
 
-    /// Each pattern up to its first wildcard.
-    pub(super) fn prefixes(&self) -> impl Iterator<Item = String> {
-        let literal = |character: &&char| !matches!(character, '*' | '?');
-        self.0
-            .iter()
-            .map(move |pattern| pattern.pattern_chars().iter().take_while(literal).collect())
+    pub(super) fn texts(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(WildMatch::pattern)
     }
 }

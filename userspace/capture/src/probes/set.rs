@@ -1,18 +1,34 @@
 //! A probe set: which functions of which libraries to trace. `docs/probes.md` describes the file.
 
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use serde::Deserialize;
 
 use super::pattern::Patterns;
-use crate::Error;
+use super::value::{Items, Mistake, Reading, Values};
+use crate::{Error, Invoker};
 
-const BUILT_IN: [(&str, &str); 1] = [("mpi", include_str!("../../../../probes/mpi.toml"))];
+const BUILT_IN: [(&str, &str); 4] = [
+    ("mpi", include_str!("../../../../probes/mpi.toml")),
+    ("io", include_str!("../../../../probes/io.toml")),
+    ("locks", include_str!("../../../../probes/locks.toml")),
+    ("memory", include_str!("../../../../probes/memory.toml")),
+];
+
+/// A hundred times the largest built-in set.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The functions of one library, or family of libraries, to trace.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProbeSet {
+    #[serde(default)]
     pub(super) name: String,
-    /// File names.
+    /// File names, or paths. None means every file but the dynamic loader.
+    #[serde(default)]
     pub(super) libraries: Patterns,
     /// Whether the library may be linked into the executable.
     #[serde(default, rename = "static")]
@@ -26,8 +42,25 @@ pub struct ProbeSet {
     #[serde(default)]
     pub(super) exclude: Patterns,
     pub(super) runtime: Option<Runtime>,
+    #[serde(default, rename = "define")]
+    pub(super) defines: Vec<Define>,
     #[serde(rename = "function")]
     pub(super) functions: Vec<Functions>,
+    /// For a user's own set, how to name it in a message. Only such a set is expected to match.
+    #[serde(skip)]
+    pub(super) origin: Option<String>,
+}
+
+/// Gives `$words` their meaning. For each word, the first definition that applies wins.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Define {
+    /// It applies only to a library with this symbol.
+    pub(super) library_has: Option<String>,
+    /// It applies only to these functions, if any are given.
+    #[serde(default)]
+    functions: Patterns,
+    words: BTreeMap<String, String>,
 }
 
 /// Marks a library whose entry points return normally, unless its clients arrange otherwise.
@@ -53,22 +86,159 @@ pub(super) struct Hazard {
 }
 
 /// Functions that are traced alike. The first entry that matches a symbol applies.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Functions {
     pub(super) symbols: Patterns,
+    #[serde(default)]
+    entry: Values,
+    entry_items: Option<Items>,
+    #[serde(default)]
+    exit: Values,
+    exit_items: Option<Items>,
 }
 
 impl ProbeSet {
-    /// The built-in set of this name.
-    pub fn named(name: &str) -> Result<Self, Error> {
-        let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) else {
-            let known = BUILT_IN.map(|(known, _)| known).join(", ");
+    /// The names of the built-in sets.
+    pub fn built_in() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().map(|(name, _)| *name)
+    }
+
+    /// The built-in set of this name, or else the set in this file, which is read as the invoker.
+    pub fn load(name: &str, invoker: &Invoker) -> Result<Self, Error> {
+        if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+            return Self::parse(name, text);
+        }
+        if !name.contains(['.', '/']) && !Path::new(name).is_file() {
+            let known = Self::built_in().collect::<Vec<_>>().join(", ");
             return Err(Error::ProbeSet(format!(
-                "there is no probe set `{name}`; choose from {known} or none"
+                "there is no probe set `{name}`; choose from {known} and none, or give a TOML file"
             )));
+        }
+        let mut text = String::new();
+        let read =
+            invoker.access(|| File::open(name)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        match read {
+            Err(cause) => Err(Error::ProbeSet(format!(
+                "cannot read the probe set {name}: {cause}; give a TOML file saved as UTF-8"
+            ))),
+            Ok(len) if len as u64 > MAX_FILE_BYTES => Err(Error::ProbeSet(format!(
+                "the probe set {name} is over the limit of 1 MiB; use `*` in its names"
+            ))),
+            Ok(_) => Ok(Self { origin: Some(name.into()), ..Self::parse(name, &text)? }),
+        }
+    }
+
+    /// The set for one `--function [LIB:]GLOB`.
+    pub fn of_function(argument: &str) -> Self {
+        // A colon that is one of two belongs to a C++ name.
+        let colon =
+            argument.replace("::", "..").find(':').filter(|&at| !argument[..at].ends_with("[abi"));
+        let (library, glob) =
+            colon.map_or(("", argument), |at| (&argument[..at], &argument[at + 1..]));
+        let names = (!library.is_empty())
+            .then(|| ["", ".so*", "-*.so*"].map(|ending| format!("{library}{ending}")));
+        let symbols = Patterns::new([glob.trim().to_owned()]);
+        Self {
+            name: "function".into(),
+            libraries: Patterns::new(names.into_iter().flatten()),
+            functions: vec![Functions { symbols, ..Functions::default() }],
+            origin: Some(format!("--function {argument}")),
+            ..Self::default()
+        }
+    }
+
+    /// Its name in a recording.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The names that it looks for, and where, for a person.
+    pub fn describe(&self) -> String {
+        let some = |names: Vec<String>| {
+            format!(
+                "{}{}",
+                names[..names.len().min(3)].join(", "),
+                if names.len() > 3 { ", …" } else { "" }
+            )
         };
-        toml::from_str(text)
-            .map_err(|error| Error::ProbeSet(format!("probes/{name}.toml: {error}")))
+        let symbols =
+            some(self.functions.iter().flat_map(|functions| functions.symbols.texts()).collect());
+        format!(
+            "{symbols} in {}",
+            if self.libraries.is_empty() {
+                "any file".into()
+            } else {
+                some(self.libraries.texts().collect())
+            }
+        )
+    }
+
+    /// Whether the set is to be looked for in the file at `path`.
+    pub(super) fn applies_to(&self, path: &Path, is_executable: bool) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        (is_executable && self.may_be_static)
+            || (self.libraries.is_empty() && !name.starts_with("ld-"))
+            || self.libraries.matches(&name)
+            || self.libraries.matches(&path.to_string_lossy())
+    }
+
+    /// What to read at the entry and at the exit of `function`, in a library with the symbols that `has` accepts.
+    pub(super) fn readings(
+        &self,
+        functions: &Functions,
+        function: &str,
+        has: &dyn Fn(&str) -> bool,
+    ) -> Result<[Reading; 2], Mistake> {
+        let applies = |define: &&Define| {
+            define.library_has.as_deref().is_none_or(has)
+                && (define.functions.is_empty() || define.functions.matches(function))
+        };
+        let word = |word: &str| {
+            self.defines.iter().filter(applies).find_map(|define| define.words.get(word).cloned())
+        };
+        let entry =
+            Reading::compile(&functions.entry, functions.entry_items.as_ref(), false, &word)?;
+        Ok([entry, Reading::compile(&functions.exit, functions.exit_items.as_ref(), true, &word)?])
+    }
+
+    fn parse(file: &str, text: &str) -> Result<Self, Error> {
+        let at_line = |(start, problem): Mistake| {
+            let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
+            Error::ProbeSet(format!(
+                "{file}, line {line}: {problem}; docs/probes.md describes the format"
+            ))
+        };
+        let mistake = |error: toml::de::Error| {
+            (error.span().unwrap_or_default().start, error.message().trim().replace('\n', ", "))
+        };
+        let mut set: Self = toml::from_str(text).map_err(mistake).map_err(at_line)?;
+        for functions in &set.functions {
+            for has_symbols in [false, true] {
+                set.readings(functions, "", &|_| has_symbols).map_err(at_line)?;
+            }
+        }
+        if set.name.is_empty() {
+            set.name =
+                Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        }
+        Ok(set)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_single_colon_ends_the_library() {
+        let parts = |argument| {
+            let set = ProbeSet::of_function(argument);
+            (set.libraries.texts().next(), set.functions[0].symbols.texts().next().unwrap())
+        };
+        assert_eq!(parts("libm:exp*"), (Some("libm".into()), "exp*".into()));
+        assert_eq!(parts("ns::f"), (None, "ns::f".into()));
+        assert_eq!(parts("app:ns::f"), (Some("app".into()), "ns::f".into()));
+        assert_eq!(parts("f[abi:cxx11]"), (None, "f[abi:cxx11]".into()));
     }
 }

@@ -1,63 +1,110 @@
 //! Turns a function into the probes that see it start and end.
 
 use bprof_binary::x86::{EntrySite, ExitCondition, ExitSite, Function, Text};
-use bprof_binary::{Address, Binary, FileOffset};
-use bprof_recording::FunctionId;
+use bprof_binary::{Address, FileOffset};
 
+use super::matching::Match;
 use crate::bpf::types::{self, exit_condition, site_role};
 
-/// How the end of a call is seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Exit {
-    /// The kernel replaces the return address. That is cheap, and fatal to an exception.
-    ReturnProbe,
-    /// Each `ret` and tail call has a probe.
-    Sites,
+/// How the kernel handles a probe, which decides what it costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trap {
+    /// In one trap.
+    Emulated,
+    /// In two, with the instruction run in between.
+    Stepped,
+    /// By replacing the return address. That is cheap, and fatal to an exception.
+    Return,
 }
 
 /// A probe, and what the BPF program is to make of it.
 pub(super) struct Planned {
     pub(super) offset: FileOffset,
-    pub(super) is_return: bool,
+    pub(super) trap: Trap,
     pub(super) site: types::site,
 }
 
-/// The probes for `function`, or `None` if it has no place where one is safe.
-pub(super) fn plan(
-    binary: &Binary,
+/// Whether a function may have a return probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Returns {
+    /// The process does nothing that would unwind across its runtime.
+    Vouched,
+    /// Only if its code shows that it always returns.
+    IfProven,
+    /// On this kernel, return probes are not safe at all.
+    Never,
+}
+
+/// The probes for a function, the entry's first, or `None` if it has no place where one is safe.
+pub(super) fn plan(text: &Text<'_>, found: &Match, returns: Returns) -> Option<Vec<Planned>> {
+    let function = text.function(found.address)?;
+    let wanted: Vec<_> =
+        found.readings.iter().flat_map(|reading| reading.register_arguments()).collect();
+    let may_hook = returns == Returns::Vouched
+        || (returns == Returns::IfProven && text.always_returns(&function));
+    let hooked = may_hook.then(|| with_return_probe(text, &function, &wanted)).flatten();
+    if hooked.as_ref().is_some_and(|probes| probes[0].trap == Trap::Emulated) {
+        return hooked;
+    }
+    // Where a return probe needs a single step, the exits may do without one.
+    let at_exits = with_exit_sites(text, &function, &wanted, found.readings[1].len() > 0);
+    let is_cheap = |probes: &Vec<Planned>| {
+        probes.iter().all(|probe| probe.trap == Trap::Emulated)
+            && probes[1..].iter().all(|exit| exit.site.has_result != 0)
+    };
+    if hooked.is_none() || at_exits.as_ref().is_some_and(is_cheap) { at_exits } else { hooked }
+}
+
+fn with_return_probe(
     text: &Text<'_>,
     function: &Function,
-    id: FunctionId,
-    exit: Exit,
+    wanted: &[usize],
 ) -> Option<Vec<Planned>> {
-    let entry = function.entry_site(&[], exit == Exit::ReturnProbe)?;
-    let blank = types::site { function: id.0, ..Default::default() };
-    let offset = binary.offset_of(entry.address)?;
-    let mut probes = vec![Planned { offset, is_return: false, site: entering(&entry, blank) }];
-    if exit == Exit::ReturnProbe {
-        probes[0].site.roles |= site_role::SITE_HOOKS_RETURN.0 as u8;
-        let site = types::site { roles: site_role::SITE_EXITS.0 as u8, ..blank };
-        probes.push(Planned { offset, is_return: true, site });
-        return Some(probes);
-    }
-    for site in text.exit_sites(function)? {
+    let mut entry = entering(text, &function.entry_site(wanted, true)?)?;
+    entry.site.roles |= site_role::SITE_HOOKS_RETURN.0 as u8;
+    let site =
+        types::site { roles: site_role::SITE_EXITS.0 as u8, has_result: 1, ..Default::default() };
+    let offset = entry.offset;
+    Some(vec![entry, Planned { offset, trap: Trap::Return, site }])
+}
+
+fn with_exit_sites(
+    text: &Text<'_>,
+    function: &Function,
+    wanted: &[usize],
+    needs_result: bool,
+) -> Option<Vec<Planned>> {
+    let entry = function.entry_site(wanted, false)?;
+    let mut probes = vec![entering(text, &entry)?];
+    for exit in text.exit_sites(function, needs_result)? {
         // Two probes on one instruction would run in no certain order.
-        if site.address == entry.address {
-            probes[0].site = exiting(&site, probes[0].site);
+        if exit.address == entry.address {
+            probes[0].site = exiting(&exit, probes[0].site);
         } else {
-            let offset = binary.offset_of(site.address)?;
-            probes.push(Planned { offset, is_return: false, site: exiting(&site, blank) });
+            let site = exiting(&exit, types::site::default());
+            probes.push(Planned {
+                offset: text.offset_of(exit.address)?,
+                trap: trap(exit.emulated),
+                site,
+            });
         }
     }
     Some(probes)
 }
 
-fn entering(entry: &EntrySite, site: types::site) -> types::site {
-    types::site {
+fn trap(is_emulated: bool) -> Trap {
+    if is_emulated { Trap::Emulated } else { Trap::Stepped }
+}
+
+fn entering(text: &Text<'_>, entry: &EntrySite) -> Option<Planned> {
+    let mut site = types::site {
         roles: site_role::SITE_ENTERS.0 as u8,
         frame_offset: entry.stack_growth + 8,
-        ..site
-    }
+        ..Default::default()
+    };
+    site.argument_registers[..entry.arguments.len()]
+        .copy_from_slice(&entry.arguments.map(Option::unwrap_or_default));
+    Some(Planned { offset: text.offset_of(entry.address)?, trap: trap(entry.emulated), site })
 }
 
 fn exiting(exit: &ExitSite, mut site: types::site) -> types::site {
@@ -71,11 +118,12 @@ fn exiting(exit: &ExitSite, mut site: types::site) -> types::site {
             (exit_condition::EXIT_IF_OUTSIDE, *register)
         }
     };
-    site.roles |= site_role::SITE_EXITS.0 as u8;
     types::site {
-        frame_offset: 8,
+        roles: site.roles | site_role::SITE_EXITS.0 as u8,
+        frame_offset: exit.stack_growth + 8,
         condition: condition.0 as u8,
         condition_operand: operand,
+        has_result: (!exit.is_tail_call).into(),
         ..site
     }
 }

@@ -57,6 +57,14 @@ impl<'a> Tasks<'a> {
         }
     }
 
+    /// The same, unless the thread has exited and is only being torn down.
+    pub(crate) fn live_thread(&mut self, pid: u32, tid: u32) -> Option<ThreadId> {
+        self.threads
+            .get(&tid)
+            .is_none_or(|thread| thread.end_ns.is_none())
+            .then(|| self.thread(pid, tid))
+    }
+
     pub(crate) fn forked(&mut self, parent: u32, pid: u32, tid: u32, name: String, time: Nanos) {
         // A thread that was created during the attach is both listed and reported.
         if self
@@ -104,11 +112,12 @@ impl<'a> Tasks<'a> {
         self.change_thread(tid, |thread| thread.name = name);
     }
 
-    pub(crate) fn thread_exited(&mut self, tid: u32, cpu_ns: u64, time: Nanos) {
+    pub(crate) fn thread_exited(&mut self, tid: u32, cpu_ns: u64, time: Nanos) -> Option<ThreadId> {
         self.change_thread(tid, |thread| {
             thread.end_ns = Some(time.0);
             thread.cpu_ns = (thread.start_ns > 0).then_some(cpu_ns);
         });
+        self.threads.get(&tid).map(|thread| ThreadId(thread.id))
     }
 
     /// Forgets a process. Two threads that exit together may both report that they were the last.

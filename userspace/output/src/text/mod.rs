@@ -1,11 +1,13 @@
 //! Views as text for a terminal.
 
+mod calls;
 mod grid;
 mod names;
 mod numbers;
 mod samples;
 mod summary;
 mod tree;
+mod waits;
 
 use bprof_analysis::views::Table;
 

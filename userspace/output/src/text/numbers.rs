@@ -30,6 +30,28 @@ pub(super) fn time(seconds: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// In the binary unit that suits.
+pub(super) fn bytes(size: Option<u64>) -> String {
+    let Some(size) = size else { return UNKNOWN.into() };
+    match size.checked_ilog(1024).unwrap_or(0).min(4) {
+        0 => format!("{size} B"),
+        power => format!(
+            "{:.1} {}",
+            size as f64 / 1024f64.powi(power as i32),
+            ["KiB", "MiB", "GiB", "TiB"][power as usize - 1]
+        ),
+    }
+}
+
+/// Sorted numbers, with runs as ranges: `0-3,7`.
+pub(super) fn ranges(numbers: &[u32]) -> String {
+    let runs = numbers.chunk_by(|a, b| b.checked_sub(*a) == Some(1)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -41,5 +63,7 @@ mod tests {
             ["12.3 s", "1.00 s", "12.3 ms", "450 ns", "0", "4000 s"]
         );
         assert_eq!([0, 999, 1000, 1234567].map(count), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([Some(0), Some(1536), None].map(bytes), ["0 B", "1.5 KiB", "n/a"]);
+        assert_eq!(ranges(&[0, 1, 2, 3, 7, 9, 10]), "0-3,7,9-10");
     }
 }

@@ -43,15 +43,21 @@ fn heading(row: &Row) -> String {
     let whole = row
         .complete_stacks_pct
         .map(|share| format!(", {}% with whole stacks", percent((share * 10.0).floor() / 10.0)));
+    let cost = row
+        .probe_overhead_pct
+        .filter(|_| row.calls > 0)
+        .map(|share| format!("; probes cost a thread {}% at most (estimate)", percent(share)));
     format!(
-        "{}: {processes}, {}, {} on {hosts}\n{} ({} of CPU time){}, {} lost\n",
+        "{}: {processes}, {}, {} on {hosts}\n{}{}, {} lost\n{} of CPU time{}{}\n",
         printable(row.program.as_deref().unwrap_or("No program")),
         counted(row.threads, "thread", "threads"),
         time(row.duration_s),
         counted(row.samples as usize, "sample", "samples"),
-        time(row.cpu_s),
         whole.unwrap_or_default(),
         counted(row.lost_events as usize, "event", "events"),
+        time(row.cpu_s),
+        row.off_cpu_s.map(|seconds| format!(", {} off the CPU", time(seconds))).unwrap_or_default(),
+        cost.unwrap_or_default(),
     )
 }
 

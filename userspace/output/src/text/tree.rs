@@ -3,8 +3,9 @@
 use bprof_analysis::views::tree::Row;
 
 use super::Text;
+use super::calls::{legend, marked_count};
 use super::grid::{self, Kind};
-use super::numbers::{count, percent, time};
+use super::numbers::{percent, time};
 
 impl Text for Row {
     fn render(rows: &[Self], width: usize) -> String {
@@ -21,7 +22,7 @@ impl Text for Row {
         let cells = |row: &Self| {
             let name =
                 format!("{:indent$}{}", "", row.name, indent = 2 * row.depth.min(64) as usize);
-            let calls = count(row.count) + if row.partial > 0 { "*" } else { " " };
+            let calls = marked_count(row.count, row.partial, row.shed_at_s);
             let times = [row.mean_s, row.min_s, row.max_s, row.stddev_s].map(time);
             [&[name, calls, time(row.sum_s), percent(row.self_pct)][..], &times].concat()
         };
@@ -33,8 +34,7 @@ impl Text for Row {
                 grid::render(&columns, rows.iter().map(cells), width)
             )
         });
-        let legend =
-            if rows.iter().any(|row| row.partial > 0) { "* includes partial calls\n" } else { "" };
-        threads.collect::<Vec<_>>().join("\n") + legend
+        threads.collect::<Vec<_>>().join("\n")
+            + &legend(rows.iter().map(|row| (row.partial, row.shed_at_s)))
     }
 }

@@ -1,0 +1,48 @@
+/* What we remember about each selected thread. The kernel frees it with the thread. */
+#pragma once
+
+#include "shared.h"
+
+#define OPEN_CALLS 16
+#define RECENT_WAITS 8
+
+struct open_call {
+	u64 frame;
+	u64 return_address;
+	u64 arguments[REGISTER_ARGUMENTS];
+	bool is_hooked;
+};
+
+struct thread {
+	/* The probe being handled. A probe can be preempted, so this cannot be kept per CPU. */
+	struct call_event event;
+	u64 registers[16];
+	u64 result;
+	s64 sum;
+	u32 file;
+	u32 item;
+
+	/* The innermost traced calls. Deeper nesting overwrites the outer ones. */
+	u32 depth;
+	struct open_call open[OPEN_CALLS];
+
+	u32 recent_waits[RECENT_WAITS];
+	u64 walks_paid_until;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread);
+} threads SEC(".maps");
+
+static __always_inline struct thread *thread_of(struct task_struct *task)
+{
+	return bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+static __always_inline struct open_call *innermost_call(struct thread *thread)
+{
+	return &thread->open[thread->depth % OPEN_CALLS];
+}

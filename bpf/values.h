@@ -1,0 +1,189 @@
+/* Reads a call's arguments and results, as its probe set describes them. */
+#pragma once
+
+#include "files.h"
+#include "handles.h"
+
+#define MAX_RANKS (1 << 20)
+#define S_IFMT 0170000
+#define S_IFSOCK 0140000
+#define S_IFIFO 0010000
+
+/* What VALUE_FILE gives for descriptors that have no path. */
+enum pathless { A_SOCKET = -1, A_PIPE = -2 };
+
+/* The ticket of each open file's path. The name is part of the key, since files get renamed. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 13);
+	__type(key, struct file_key);
+	__type(value, u32);
+} path_tickets SEC(".maps");
+
+__noinline long read_operand(struct thread *thread, struct operand *operand)
+{
+	struct open_call *call;
+	u64 word = 0, source, address;
+	bool has_entry;
+
+	if (!thread || !operand)
+		return UNKNOWN_VALUE;
+	call = innermost_call(thread);
+	has_entry = thread->depth && call->frame == thread->event.frame;
+	source = operand->source;
+	barrier_var(source);
+	if (source == SOURCE_RESULT)
+		word = thread->result;
+	else if (source == SOURCE_NONE || !has_entry)
+		return UNKNOWN_VALUE;
+	else if (source == SOURCE_RETURN_ADDRESS)
+		word = call->return_address;
+	else if (source < REGISTER_ARGUMENTS)
+		word = call->arguments[source];
+	else if (!read_user_word(call->frame + 8 * (source - REGISTER_ARGUMENTS), &word))
+		return UNKNOWN_VALUE;
+
+	if (operand->is_indirect) {
+		address = word + operand->offset + (u64)thread->item * operand->stride;
+		if (bpf_probe_read_user(&word, operand->width < WIDTH_HIGH ? 4 : 8, (void *)address))
+			return UNKNOWN_VALUE;
+	}
+	switch (operand->width) {
+	case WIDTH_INT:
+		return (s32)word;
+	case WIDTH_UINT:
+		return (u32)word;
+	case WIDTH_HIGH:
+		return word >> 32;
+	default:
+		return word;
+	}
+}
+
+/* The instruction before a return address, as a frame. */
+__noinline long call_site(u64 return_address)
+{
+	struct mapping mapping = {};
+
+	if (!find_mapping(return_address - 1, &mapping) || !mapping.file)
+		return (u64)FILE_ANONYMOUS << 32;
+	return (u64)file_id(&mapping, true) << 32 | (u32)(return_address - 1 - mapping.start + mapping.offset);
+}
+
+/* The kernel's own table also knows the files that were opened before the attach. */
+__noinline long path_ticket(s64 descriptor)
+{
+	struct fdtable *table = BPF_CORE_READ(bpf_get_current_task_btf(), files, fdt);
+	struct mapping opened = {};
+	struct file_key key = {};
+	struct inode *inode;
+	struct file *file;
+	u32 *known, ticket;
+
+	if ((u64)descriptor >= BPF_CORE_READ(table, max_fds) ||
+	    bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor) || !file)
+		return UNKNOWN_VALUE;
+	inode = BPF_CORE_READ(file, f_inode);
+	switch (BPF_CORE_READ(inode, i_mode) & S_IFMT) {
+	case S_IFSOCK:
+		return A_SOCKET;
+	case S_IFIFO:
+		return A_PIPE;
+	}
+	key.inode = BPF_CORE_READ(inode, i_ino);
+	key.device = BPF_CORE_READ(inode, i_sb, s_dev);
+	key.generation = BPF_CORE_READ(inode, i_generation);
+	key.modified = BPF_CORE_READ(file, f_path.dentry, d_name.hash_len);
+	known = bpf_map_lookup_elem(&path_tickets, &key);
+	if (known)
+		return UNKNOWN_VALUE + *known;
+	ticket = new_ticket();
+	opened.file = (u64)file;
+	if (!send_path(EVENT_PATH, ticket, &opened))
+		return UNKNOWN_VALUE;
+	bpf_map_update_elem(&path_tickets, &key, &ticket, BPF_ANY);
+	return UNKNOWN_VALUE + ticket;
+}
+
+struct sum_loop {
+	struct thread *thread;
+	struct operand *operand;
+};
+
+static long add_item(u32 index, struct sum_loop *loop)
+{
+	struct thread *thread = loop->thread;
+	s64 item;
+
+	thread->item = index;
+	item = read_operand(thread, loop->operand);
+	thread->sum = item == UNKNOWN_VALUE ? item : thread->sum + item;
+	return item == UNKNOWN_VALUE;
+}
+
+/* The sum of an array that has an item for each rank, or this rank's item. */
+__noinline long read_per_rank(struct thread *thread, struct value *value)
+{
+	struct handle communicator = {};
+	struct sum_loop loop;
+
+	if (!thread || !value)
+		return UNKNOWN_VALUE;
+	find_handle(thread, VALUE_COMMUNICATOR, read_operand(thread, &value->communicator), &communicator);
+	if (!communicator.is_resolved || (u32)communicator.size > MAX_RANKS)
+		return UNKNOWN_VALUE;
+	loop = (struct sum_loop){ thread, &value->operand };
+	thread->sum = 0;
+	if (value->type == VALUE_OWN)
+		add_item(communicator.rank, &loop);
+	else
+		bpf_loop(communicator.size, add_item, &loop, 0);
+	thread->item = 0;
+	return thread->sum;
+}
+
+static __always_inline s64 interpret(struct thread *thread, struct value *value, s64 raw)
+{
+	struct handle communicator = {};
+
+	switch (value->type) {
+	case VALUE_CODE:
+		return call_site(raw);
+	case VALUE_FILE:
+		return path_ticket(raw);
+	case VALUE_DATATYPE:
+		return datatype_size(thread, raw);
+	case VALUE_COMMUNICATOR:
+		find_handle(thread, VALUE_COMMUNICATOR, raw, &communicator);
+		return UNKNOWN_VALUE + communicator.ticket;
+	case VALUE_FREED_DATATYPE:
+		forget_handle(VALUE_DATATYPE, raw);
+		return 0;
+	case VALUE_FREED_COMMUNICATOR:
+		forget_handle(VALUE_COMMUNICATOR, raw);
+		return 0;
+	case VALUE_SUM:
+	case VALUE_OWN:
+		return read_per_rank(thread, value);
+	default:
+		return raw;
+	}
+}
+
+/* Reads value number `index` of a reading into thread->event.values[position]. */
+__noinline int read_value(struct thread *thread, struct reading *reading, u64 index, u64 position)
+{
+	struct value *value;
+	s64 result;
+
+	if (!thread || !reading || index >= MAX_VALUES || position >= MAX_VALUES)
+		return 0;
+	value = &reading->values[index];
+	result = read_operand(thread, &value->operand);
+	if (result != UNKNOWN_VALUE) {
+		result = interpret(thread, value, result);
+		thread->event.places |= (value->type == VALUE_CODE) << position;
+	}
+	thread->event.values[position] = result;
+	return 0;
+}

@@ -1,0 +1,63 @@
+//! A call's values, by name.
+
+use bprof_recording::{Call, Ticket, ValueNames};
+use rustc_hash::FxHashMap;
+
+/// The values of an entry, an exit, or one item of either.
+#[derive(Clone, Copy)]
+pub(crate) struct Values<'a> {
+    names: &'a [String],
+    item_names: &'a [String],
+    /// It is empty if the entry or exit was not seen.
+    values: &'a [i64],
+    tickets: &'a FxHashMap<u32, Ticket>,
+}
+
+impl<'a> Values<'a> {
+    pub(super) fn new(
+        names: Option<&'a ValueNames>,
+        values: &'a [i64],
+        tickets: &'a FxHashMap<u32, Ticket>,
+    ) -> Self {
+        let (names, item_names) =
+            names.map_or((&[][..], &[][..]), |names| (&names.values, &names.items));
+        Self { names, item_names, values, tickets }
+    }
+
+    /// Whether the probe set reads such a value, whether or not it could.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known == name)
+    }
+
+    pub(crate) fn number(&self, name: &str) -> Option<i64> {
+        self.raw(name).filter(|&value| Call::ticket(value).is_none())
+    }
+
+    pub(crate) fn ticket(&self, name: &str) -> Option<&'a Ticket> {
+        self.tickets.get(&Call::ticket(self.raw(name)?)?)
+    }
+
+    /// A number that cannot be negative, or the size that a ticket stands for.
+    pub(crate) fn size(&self, name: &str) -> Option<u64> {
+        self.number(name).map_or_else(|| self.ticket(name)?.size, |number| number.try_into().ok())
+    }
+
+    /// The same for a factor, which is 1 if the probe set has none.
+    pub(crate) fn factor(&self, name: &str) -> Option<u64> {
+        if self.has(name) { self.size(name) } else { Some(1) }
+    }
+
+    pub(crate) fn items(&self) -> impl Iterator<Item = Self> + use<'a> {
+        let whole = *self;
+        let items = self
+            .values
+            .get(self.names.len()..)
+            .unwrap_or_default()
+            .chunks_exact(self.item_names.len().max(1));
+        items.map(move |values| Self { names: whole.item_names, item_names: &[], values, ..whole })
+    }
+
+    fn raw(&self, name: &str) -> Option<i64> {
+        self.values.get(self.names.iter().position(|known| known == name)?).copied()
+    }
+}

@@ -1,0 +1,87 @@
+//! MPI calls by rank, and messages by pair of ranks.
+
+use serde::Serialize;
+
+use super::Table;
+use crate::mpi::Ledger;
+use crate::{Error, Run, notes};
+
+/// One rank's calls of one function.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    /// The rank, if its launcher gave it one.
+    pub rank: Option<u32>,
+    /// The function.
+    pub call: String,
+    /// The number of calls.
+    pub count: u64,
+    /// Their wall time.
+    pub time_s: f64,
+    /// What they sent, or received if they send nothing. It is unknown if that of any call is.
+    pub bytes: Option<u64>,
+    /// The bytes of those calls whose size is known.
+    pub known_bytes: u64,
+    /// How many of the calls were seen only in part.
+    pub partial: u64,
+    /// When its probes were removed for their cost. The figures stop there.
+    pub shed_at_s: Option<f64>,
+}
+
+/// The point-to-point messages from one rank of MPI_COMM_WORLD to another.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Pair {
+    /// The sender.
+    pub from: u32,
+    /// The receiver.
+    pub to: u32,
+    /// The number of messages.
+    pub messages: u64,
+    /// Their size, unless that of any is unknown.
+    pub bytes: Option<u64>,
+}
+
+/// By rank, and within it by time.
+pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
+    let shed = notes::shed(run);
+    let rows = Ledger::of(run)?.calls.into_iter().map(|((rank, call), (totals, bytes))| Row {
+        rank,
+        call: call.into(),
+        count: totals.count,
+        time_s: totals.time_s,
+        bytes: bytes.total(),
+        known_bytes: bytes.known,
+        partial: totals.partial,
+        shed_at_s: shed
+            .get(call)
+            .and_then(|shed| shed.iter().find(|(process, _)| process.record.rank == rank))
+            .map(|(_, time)| time.seconds()),
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by(|a, b| a.rank.cmp(&b.rank).then(b.time_s.total_cmp(&a.time_s)));
+    let (partial, has_unknown) =
+        (rows.iter().map(|row| row.partial).sum(), rows.iter().any(|row| row.bytes.is_none()));
+    let mut table = Table::of_set("mpi", "mpi", run, rows, partial);
+    table.notes.extend(has_unknown.then(|| {
+        "Bytes are n/a where a size could not be read, as for a receive with MPI_STATUS_IGNORE."
+            .into()
+    }));
+    Ok(table)
+}
+
+/// Each pair of ranks that exchanged a message.
+pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
+    let Ledger { pairs, unplaced, .. } = Ledger::of(run)?;
+    let rows = pairs.into_iter().map(|((from, to), (messages, bytes))| Pair {
+        from,
+        to,
+        messages,
+        bytes: bytes.total(),
+    });
+    let mut table = Table::of_set("mpi-matrix", "mpi", run, rows.collect(), 0);
+    table.notes.extend((unplaced > 0).then(|| {
+        format!(
+            "Up to {unplaced} messages are left out, because their other rank could not be read."
+        )
+    }));
+    Ok(table)
+}

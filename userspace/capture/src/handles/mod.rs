@@ -1,0 +1,93 @@
+//! The thread that works out MPI's opaque handles, by running the library's accessors on a copy.
+
+mod accessors;
+mod live;
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use bprof_recording::{ModuleId, Ticket};
+use libbpf_rs::{MapCore, MapFlags};
+use rustc_hash::FxHashSet;
+
+use crate::bpf::types::{self, value_type};
+use crate::bpf::{Bpf, bytes_of, from_bytes};
+use crate::sink::Sink;
+use crate::target::Image;
+use accessors::Library;
+use live::{Linkage, Live};
+
+/// A size this near its handle is a field of the object that the handle points at.
+const MAX_FIELD_OFFSET: u64 = 4096;
+
+/// Work for the thread.
+pub(crate) enum Resolving {
+    /// A process has got probes on this MPI library.
+    Library(Arc<Image>, ModuleId),
+    /// A thread has used a handle for the first time, and may be waiting.
+    Handle(Arc<Image>, types::handle_event),
+}
+
+/// Works until the channel closes.
+pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink) {
+    let linkage = Linkage::default();
+    let mut prepared = FxHashSet::default();
+    for item in work {
+        let (image, module) = match &item {
+            Resolving::Library(image, module) => (image, *module),
+            Resolving::Handle(image, event) => (image, ModuleId(event.file)),
+        };
+        let space = image.space.lock().clone();
+        let process =
+            space.as_deref().map(|space| Live { pid: image.pid, space, linkage: &linkage });
+        let library = process.as_ref().and_then(|process| Library::new(process, module));
+        // With the offset known early, no call has to ask, which matters where none may wait.
+        if !prepared.contains(&module)
+            && let Some((handle, address)) =
+                library.as_ref().and_then(Library::predefined_size_address)
+            && let Some(offset) =
+                address.checked_sub(handle).filter(|&offset| offset < MAX_FIELD_OFFSET)
+        {
+            bpf.maps()
+                .size_offsets
+                .update(&module.0.to_ne_bytes(), &offset.to_ne_bytes(), MapFlags::ANY)
+                .ok();
+            prepared.insert(module);
+        }
+        if let Resolving::Handle(_, event) = item {
+            library.into_iter().for_each(|library| resolve(&library, &event, bpf, sink));
+            bpf.release(event.header.tid);
+        }
+    }
+}
+
+fn resolve(library: &Library<'_>, event: &types::handle_event, bpf: &Bpf, sink: &Sink) {
+    let mut known = types::handle { ticket: event.ticket, ..Default::default() };
+    let mut ticket = Ticket { id: event.ticket, ..Ticket::default() };
+    if event.key.r#type == value_type::VALUE_DATATYPE.0 {
+        let Some((size, address)) = library.datatype(event.key.handle) else { return };
+        (ticket.size, known.size_address) = (Some(size), address.unwrap_or(0));
+    } else {
+        ticket.is_world = library.world() == event.key.handle;
+        if let Some((size, rank)) = library.size_and_rank(event.key.handle) {
+            (ticket.size, known.size, known.rank, known.is_resolved) =
+                (Some(size.into()), size as i32, rank as i32, 1);
+            ticket.world_ranks = (!ticket.is_world)
+                .then(|| library.world_ranks(event.key.handle, size))
+                .flatten()
+                .unwrap_or_default();
+        }
+    }
+    // If the handle was freed while we read it, what we read may be another object's.
+    let (map, key) = (&bpf.maps().handles, bytes_of(&event.key));
+    let current = map
+        .lookup(key, MapFlags::ANY)
+        .ok()
+        .flatten()
+        .and_then(|bytes| from_bytes::<types::handle>(&bytes));
+    if current.is_some_and(|current| current.ticket == event.ticket)
+        && map.update(key, bytes_of(&known), MapFlags::EXIST).is_ok()
+    {
+        sink.lock().records().tickets.push(ticket);
+    }
+}

@@ -1,0 +1,184 @@
+//! Finds the functions of one file that the probe sets ask for.
+
+use std::borrow::Cow;
+
+use bprof_binary::{Address, Binary, Symbol, SymbolKind, demangle, without_parameters, x86};
+use rustc_hash::FxHashSet;
+
+use super::set::ProbeSet;
+use super::value::Reading;
+use crate::files::Module;
+
+const SUGGESTIONS: usize = 3;
+
+/// A function that a probe set asks for.
+pub(super) struct Match {
+    pub(super) name: String,
+    /// The index of its set.
+    pub(super) set: usize,
+    pub(super) address: Address,
+    /// At the entry and at the exit.
+    pub(super) readings: [Reading; 2],
+}
+
+/// The matches, each address once, and the indices of all sets that matched anything.
+pub(super) fn find(
+    sets: &[ProbeSet],
+    module: &Module,
+    is_executable: bool,
+) -> (Vec<Match>, Vec<usize>) {
+    let sets: Vec<_> = sets
+        .iter()
+        .enumerate()
+        .filter(|(_, set)| set.applies_to(&module.path, is_executable))
+        .collect();
+    let Some(binary) = module.binary.as_ref().filter(|_| !sets.is_empty()) else {
+        return Default::default();
+    };
+    let symbols = symbols(module, binary, sets.iter().any(|(_, set)| set.origin.is_some()));
+    let (mut matches, mut matched_sets, mut taken) = (Vec::new(), Vec::new(), FxHashSet::default());
+    for (index, set) in sets {
+        let markers = set.defines.iter().filter_map(|define| define.library_has.as_deref());
+        let markers: Vec<_> =
+            markers.filter(|&marker| symbols.iter().any(|symbol| symbol.name == marker)).collect();
+        let hint = hint(set);
+        let mut found: Vec<_> = symbols
+            .iter()
+            .filter_map(|symbol| Some((rank(set, symbol, hint.as_deref())?, symbol)))
+            .collect();
+        // Of several names for one address, the one that the set lists first and then the plainest wins.
+        found
+            .sort_by_key(|&(rank, symbol)| (rank, symbol.name.starts_with('_'), symbol.name.len()));
+        matched_sets.extend((!found.is_empty()).then_some(index));
+        for ((entry, _), symbol) in found {
+            let name = demangle(
+                source_symbol(symbol)
+                    .and_then(|name| name.strip_prefix(&set.strip_prefix))
+                    .unwrap_or(&symbol.name),
+            );
+            let readings = set
+                .readings(&set.functions[entry], &name, &|marker| markers.contains(&marker))
+                .unwrap_or_default();
+            let addresses = if symbol.kind == SymbolKind::Resolver {
+                x86::implementations(binary, symbol)
+            } else {
+                vec![symbol.address]
+            };
+            for address in addresses
+                .into_iter()
+                .filter(|&address| !set.exclude.matches(&name) && taken.insert(address))
+            {
+                matches.push(Match {
+                    name: name.to_string(),
+                    set: index,
+                    address,
+                    readings: readings.clone(),
+                });
+            }
+        }
+    }
+    (matches, matched_sets)
+}
+
+/// Says that a user's set matches nothing in `modules`, and what they may have meant.
+pub(super) fn nothing_matches(set: &ProbeSet, modules: &[&Module]) -> String {
+    let origin = set.origin.as_deref().unwrap_or(&set.name);
+    let searched: Vec<_> =
+        modules.iter().filter(|module| set.applies_to(&module.path, false)).collect();
+    let (what, near) = if searched.is_empty() {
+        let wanted = set.libraries.texts().next().unwrap_or_default();
+        (
+            "names no file that the job maps",
+            nearest(&wanted, modules.iter().map(|module| module.name())),
+        )
+    } else {
+        let wanted = set
+            .functions
+            .iter()
+            .flat_map(|functions| functions.symbols.texts())
+            .next()
+            .unwrap_or_default();
+        let symbols = searched
+            .iter()
+            .filter_map(|module| Some(symbols(module, module.binary.as_ref()?, false)))
+            .flatten();
+        let names = symbols.filter_map(|symbol| {
+            Some(without_parameters(&demangle(source_symbol(&symbol)?)).to_owned())
+        });
+        ("matches no function", nearest(&wanted, names))
+    };
+    match near.as_slice() {
+        [] => format!(
+            "{origin} {what}; an inlined or stripped function cannot be traced, and `bpftrace-prof probes` lists what can"
+        ),
+        near => format!("{origin} {what}; did you mean {}?", near.join(", ")),
+    }
+}
+
+fn symbols(module: &Module, binary: &Binary, with_debug_file: bool) -> Vec<Symbol> {
+    let mut symbols = binary.symbols().unwrap_or_default();
+    symbols.extend(
+        with_debug_file.then(|| module.debug_file()?.symbols().ok()).flatten().unwrap_or_default(),
+    );
+    symbols.retain(|symbol| symbol.kind != SymbolKind::Import);
+    symbols
+}
+
+/// The symbol of the source function that `symbol` is a whole copy of. A piece that the compiler
+/// split off has none: it is entered from the function, which counts the call.
+fn source_symbol(symbol: &Symbol) -> Option<&str> {
+    let (name, suffix) = symbol.name.split_once('.').unwrap_or((&symbol.name, ""));
+    let is_piece =
+        ["cold", "part", "_omp_fn", "resolver"].iter().any(|piece| suffix.contains(piece));
+    (matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolver)
+        && !is_piece
+        && !name.is_empty())
+    .then_some(name)
+}
+
+/// The index of the first entry that matches `symbol`, and of the pattern within it.
+fn rank(set: &ProbeSet, symbol: &Symbol, hint: Option<&str>) -> Option<(usize, usize)> {
+    let plain = source_symbol(symbol)?;
+    let may_demangle = set.origin.is_some() && hint.is_none_or(|hint| plain.contains(hint));
+    let demangled = if may_demangle { demangle(plain) } else { Cow::Borrowed(plain) };
+    // Fortran's linker names end in an underscore that its source does not have.
+    let fortran = plain.strip_suffix('_').unwrap_or(plain);
+    let spellings = [plain, &demangled, without_parameters(&demangled), fortran];
+    let spellings = &spellings[..if set.origin.is_some() { spellings.len() } else { 1 }];
+    set.functions.iter().enumerate().find_map(|(entry, functions)| {
+        Some((entry, spellings.iter().filter_map(|name| functions.symbols.position(name)).min()?))
+    })
+}
+
+/// A word that a mangled name must contain to match the set's only pattern. It saves demangling all.
+fn hint(set: &ProbeSet) -> Option<String> {
+    let patterns: Vec<_> =
+        set.functions.iter().flat_map(|functions| functions.symbols.texts()).collect();
+    let [pattern] = patterns.as_slice() else { return None };
+    let name = pattern
+        .split(['(', '<', '{', '['])
+        .next()
+        .filter(|name| !name.contains("operator") && !name.contains("std::"))?;
+    name.split(|character: char| !character.is_alphanumeric() && character != '_')
+        .max_by_key(|word| word.len())
+        .map(String::from)
+}
+
+fn nearest(pattern: &str, names: impl Iterator<Item = String>) -> Vec<String> {
+    let wanted = without_parameters(pattern).replace(['*', '?'], "").to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        // People leave out outer scopes, and a library's ending.
+        let inner = name.rmatch_indices("::").map(|(at, _)| &name[at + 2..]).take(2);
+        let stem = name.split('.').next().unwrap_or_default();
+        let parts = inner.chain([stem]).filter(|part| part.len() < 2 * wanted.len() + 8);
+        parts.map(|part| strsim::normalized_damerau_levenshtein(&wanted, part)).fold(0.0, f64::max)
+    };
+    let mut alike: Vec<_> = names
+        .map(|name| (likeness(&name), name))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .collect();
+    alike.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+    alike.dedup();
+    alike.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
+}

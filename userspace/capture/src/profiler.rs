@@ -1,0 +1,103 @@
+//! What to record, and the loaded programs that are ready to.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::bpf::{Bpf, Settings};
+use crate::error::While;
+use crate::{Error, Launch, ProbeSet, check, probes, session};
+
+/// Where stacks are walked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwind {
+    /// In the kernel, once a file's rules are loaded.
+    Kernel,
+    /// Always in user space, from a copy.
+    Copy,
+}
+
+/// What to record.
+#[derive(Debug)]
+pub struct Options {
+    /// Samples per second of each thread's CPU time.
+    pub frequency: u32,
+    /// Where stacks are walked.
+    pub unwind: Unwind,
+    /// The functions to trace.
+    pub probes: Vec<ProbeSet>,
+    /// The fraction of a thread's time that probes may cost, if it is limited.
+    pub overhead: Option<f64>,
+    /// Whether to record the time that threads spend off their CPU.
+    pub waits: bool,
+    /// The user's name for the run.
+    pub label: String,
+}
+
+impl Options {
+    pub(crate) fn period_ns(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.max(1))
+    }
+}
+
+/// Whom to record.
+pub enum Selection<'a> {
+    /// These processes and their descendants, until all have exited.
+    Running(&'a [u32]),
+    /// This command and its descendants, until the command exits.
+    Launched(&'a mut Launch),
+}
+
+/// How a recording is going.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    /// The time since it began.
+    pub elapsed: Duration,
+    /// Whether the processes that were there at the start have their probes.
+    pub is_tracing: bool,
+    /// Samples so far.
+    pub samples: u64,
+    /// Traced calls so far.
+    pub calls: u64,
+    /// Events lost so far.
+    pub lost: u64,
+}
+
+/// The loaded BPF programs, ready to record.
+pub struct Profiler<'a> {
+    bpf: Bpf,
+    options: Options,
+    selection: Selection<'a>,
+}
+
+impl<'a> Profiler<'a> {
+    /// Checks the machine and the probe sets, and loads the programs.
+    pub fn load(options: Options, selection: Selection<'a>) -> Result<Self, Error> {
+        check::requirements()?;
+        // Each thread, file and set of probes takes a descriptor.
+        let (_, most) =
+            getrlimit(Resource::RLIMIT_NOFILE).while_trying_to("read the limit on open files")?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+        // A launched command may load its match later, so that is only known at the end.
+        if let Selection::Running(pids) = selection {
+            probes::check_matches(&options.probes, pids)?;
+        }
+        let settings = Settings {
+            may_wait: matches!(selection, Selection::Launched(_)),
+            wanted_libraries: probes::wanted_libraries(&options.probes),
+            waits: options.waits,
+        };
+        Ok(Self { bpf: Bpf::load(&settings)?, options, selection })
+    }
+
+    /// Records until the selection has exited or `supervise`, which is called often, says to stop.
+    pub fn record(
+        self,
+        output: File,
+        supervise: impl FnMut(Status) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        session::record(&self.bpf, &self.options, self.selection, output, supervise)
+    }
+}

@@ -1,0 +1,58 @@
+//! The probe sets that the flags ask for, and `bpftrace-prof probes`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use bprof_capture::{Invoker, ProbeSet, Program};
+use bprof_output::printable;
+
+use crate::args::{Listing, Pids, Probes};
+
+/// The sets in the order given. Where two ask for one function, the first has it.
+pub fn sets(args: &Probes, invoker: &Invoker) -> Result<Vec<ProbeSet>> {
+    let mut names = Vec::new();
+    for name in args.sets.iter().map(|name| name.trim()) {
+        names.extend((!["", "none"].contains(&name) && !names.contains(&name)).then_some(name));
+    }
+    let named = names.into_iter().map(|name| Ok(ProbeSet::load(name, invoker)?));
+    named.chain(args.functions.iter().map(|argument| Ok(ProbeSet::of_function(argument)))).collect()
+}
+
+pub fn run(args: &Listing) -> Result<()> {
+    let (invoker, pids) = (Invoker::detect(), Pids::all(&args.pids));
+    let sets = sets(&args.probes, &invoker)?;
+    let mut output = BufWriter::new(io::stdout().lock());
+    if pids.is_empty() && args.files.is_empty() {
+        let built_in = ProbeSet::built_in()
+            .map(|name| ProbeSet::load(name, &invoker))
+            .collect::<Result<Vec<_>, _>>()?;
+        let own = sets.iter().filter(|set| ProbeSet::built_in().all(|name| name != set.name()));
+        for set in built_in.iter().chain(own) {
+            writeln!(output, "{}", printable(&format!("{:<8}  {}", set.name(), set.describe())))?;
+        }
+        writeln!(
+            output,
+            "\nGive -p PID, or a program and its libraries, to see which functions match."
+        )?;
+        return Ok(output.flush()?);
+    }
+    let listed = match pids.as_slice() {
+        [] => invoker
+            .access(|| Ok(bprof_capture::list_probes(&sets, &Program::Files(&args.files))))??,
+        pids => bprof_capture::list_probes(&sets, &Program::Running(pids))?,
+    };
+    for group in listed.chunk_by(|a, b| (&a.set, &a.module) == (&b.set, &b.module)) {
+        writeln!(
+            output,
+            "{}",
+            printable(&format!("{} in {}: {}", group[0].set, group[0].module, group.len()))
+        )?;
+        for entry in group {
+            writeln!(output, "  {:<40}  {}", printable(&entry.function), entry.method)?;
+        }
+    }
+    if listed.is_empty() {
+        writeln!(output, "No function matches.")?;
+    }
+    Ok(output.flush()?)
+}
