@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use bprof_harness::{Running, build, frame_names, number, run, wait_until};
+use bprof_harness::{Profile, Running, build, frame_names, number, run, wait_until};
 use serde_json::{Value, json};
 
 use crate::{assert_contains, assert_near, marked_line, profile};
@@ -97,9 +97,8 @@ fn waits_have_stacks_and_with_cpu_time_add_up_to_wall_time() {
     );
 }
 
-#[test]
-fn where_finds_threads_that_fell_asleep_before_the_attach_as_gdb_does() {
-    let profile = profile();
+/// Profiles a deadlock for a second. Gives the target, and the groups of `where`.
+fn deadlock(profile: &Profile) -> (Running, Vec<Value>) {
     let mut target = Running::start(Command::new(program()).arg("deadlock"));
     target.wait_for("ready");
     let states = || {
@@ -109,14 +108,25 @@ fn where_finds_threads_that_fell_asleep_before_the_attach_as_gdb_does() {
     wait_until("all five threads sleep", || states().matches(") S ").count() == 5);
     profile.attach("-d 1", target.pid()).finish().succeeded();
 
-    let groups = profile.view("where").rows;
+    (target, profile.view("where").rows)
+}
+
+#[test]
+fn threads_asleep_since_before_the_attach_are_grouped_smallest_first() {
+    let profile = profile();
+    let (_target, groups) = deadlock(&profile);
     assert_eq!(
         groups.iter().map(|row| json!([row["threads"], row["state"]])).collect::<Vec<_>>(),
         [1, 1, 3].map(|count| json!([count, "sleeping"]))
     );
     assert!(frame_names(&groups[2]).contains(&"queue_behind"));
     assert!(number(&profile.summary(), "off_cpu_s") > 4.0);
+}
 
+#[test]
+fn gdb_finds_the_sleeping_threads_at_the_same_lines() {
+    let (target, groups) = deadlock(&profile());
+    assert_eq!(groups.len(), 3);
     let gdb = run(Command::new("gdb").args([
         "-nx",
         "-batch",

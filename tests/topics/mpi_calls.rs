@@ -110,7 +110,10 @@ fn one_second_shows_the_rank_that_the_others_wait_for(mpi: Mpi) {
         profile.report("--view where").stdout
     );
     assert!(
-        frame_names(&groups[0]).ends_with(&["forgotten_receive()", "PMPI_Recv"]),
+        matches!(
+            frame_names(&groups[0])[..],
+            [.., "forgotten_receive()", "MPI_Recv" | "PMPI_Recv"]
+        ),
         "{}",
         groups[0]
     );
@@ -160,7 +163,5 @@ fn polling_is_shed_and_the_other_calls_stay_exact() {
     assert_eq!(calls.row("call", "MPI_Barrier")["count"], 6);
     assert!(number(calls.row("call", "MPI_Iprobe"), "shed_at_s") > 0.0);
     assert_contains(&calls.notes, &["MPI_Iprobe was shed at", "rank 0"]);
-    assert!(
-        number(profile.view("functions").row("name", "PMPI_Iprobe"), "with_callees_pct") > 50.0
-    );
+    assert!(profile.view("functions").sum_named("with_callees_pct", "MPI_Iprobe") > 50.0);
 }

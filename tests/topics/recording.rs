@@ -38,7 +38,7 @@ fn format_version_1_opens_whole_and_in_part() {
     assert_eq!((&summary["ranks"], &summary["cut_short"]), (&2.into(), &false.into()));
     assert_eq!(profile.view("tree --rank 0").row("name", "MPI_Send")["count"], 100);
     assert!(
-        number(profile.view("functions --rank 0").row("name", "PMPI_Barrier"), "with_callees_pct")
+        number(profile.view("functions --rank 0").row("name", "MPI_Barrier"), "with_callees_pct")
             > 50.0
     );
 

@@ -3,8 +3,10 @@
 mod bench;
 mod setup;
 mod shell;
+mod vmtest;
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Result, bail};
 use bprof_harness::{Lammps, repository};
@@ -14,15 +16,17 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
   setup            install the Debian packages that building and testing need
   demo             profile LAMMPS on two ranks, and print the report
-  test             check format and lints, and run every test
+  test             check format and lints, and run every test, vmtest included
+  vmtest           run the kernel-dependent tests on Linux 6.1 and 6.12, under QEMU
   bench [NAME...]  measure against the peers, all figures or those named";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
-        Some(("setup", [])) => setup::install(&[setup::BUILD, setup::DEMO, setup::TEST]),
+        Some(("setup", [])) => setup::install(&setup::FOR_TESTS),
         Some(("demo", [])) => demo(),
         Some(("test", [])) => test(),
+        Some(("vmtest", [])) => vmtest::run(),
         Some(("bench", names)) => bench::run(names),
         _ => bail!("{USAGE}"),
     }
@@ -47,18 +51,14 @@ fn demo() -> Result<()> {
     {
         println!("\n$ bpftrace-prof report target/demo --view {view}");
         check(
-            std::process::Command::new(&profiler)
-                .arg("report")
-                .arg(&folder)
-                .arg("--view")
-                .args(view.split(' ')),
+            Command::new(&profiler).arg("report").arg(&folder).arg("--view").args(view.split(' ')),
         )?;
     }
     Ok(())
 }
 
 fn test() -> Result<()> {
-    setup::install(&[setup::BUILD, setup::DEMO, setup::TEST])?;
+    setup::install(&setup::FOR_TESTS)?;
     check(cargo().args(["fmt", "--all", "--check"]))?;
     check(cargo().args(["check", "--locked", "--workspace"]))?;
     check(cargo().args([
@@ -70,9 +70,15 @@ fn test() -> Result<()> {
         "-D",
         "warnings",
     ]))?;
+    check(
+        Command::new("shellcheck")
+            .args([".ci/run", "xtask/src/guest-init.sh", "xtask/src/pack-guest.sh"])
+            .current_dir(repository()),
+    )?;
     let mut tests = cargo();
     if !shell::is_root() {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
     }
-    check(tests.args(["test", "--locked", "--workspace", "--no-fail-fast"]))
+    check(tests.args(["test", "--locked", "--workspace", "--no-fail-fast"]))?;
+    vmtest::run()
 }

@@ -12,14 +12,20 @@ pub const TEST: &[&str] = &[
     "binutils",
     "bsdutils",
     "g++",
+    "gdb",
     "gfortran",
     "libmpich-dev",
     "libopenmpi-dev",
     "mpich",
+    "python3-mpi4py",
+    "shellcheck",
     "sudo",
     "util-linux",
 ];
-pub const BENCH: &[&str] = &["linux-perf"];
+pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
+pub const BENCH: &[&str] = &["bpftrace", "linux-perf"];
+
+pub const FOR_TESTS: [&[&str]; 4] = [BUILD, DEMO, TEST, GUEST];
 
 /// Installs those of the packages that are missing.
 pub fn install(groups: &[&[&str]]) -> Result<()> {

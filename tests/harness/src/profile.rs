@@ -66,11 +66,15 @@ impl Profile {
         run(&mut self.launcher(flags, program)).succeeded()
     }
 
-    /// Starts recording process `pid`, and waits until samples and probes are in place.
+    /// Starts recording process `pid`, and waits until samples and probes are in place, unless there is a `-d`.
     #[track_caller]
     pub fn attach(&self, flags: &str, pid: u32) -> Running {
         let mut profiler = Running::start(self.recorder(flags).args(["-p", &pid.to_string()]));
-        profiler.wait_for("Ctrl-C finishes");
+        if flags.contains("-d ") {
+            profiler.wait_for("bpftrace-prof")
+        } else {
+            profiler.wait_for("Ctrl-C finishes")
+        }
         profiler
     }
 

@@ -70,7 +70,10 @@ impl<'a> Ledger<'a> {
         let (process, (entry, exit)) = (run.threads[call.thread].process, call.values(run));
         let key = (run.processes[process].record.rank, run.functions[call.function].name.as_str());
         self.calls.entry(key).or_default().0.add(call);
-        if exit.number("error").is_some_and(|error| error != 0) {
+        // A call that was seen only in part may have failed, or may never finish.
+        if exit.number("error").is_some_and(|error| error != 0)
+            || (call.is_partial && (entry.is_missing() || exit.is_missing()))
+        {
             return;
         }
         let peer = |name| entry.has(name).then(|| entry.number(name));

@@ -10,6 +10,8 @@ use crate::bpf::{Bpf, Settings};
 use crate::error::While;
 use crate::{Error, Launch, ProbeSet, check, probes, session};
 
+const NICENESS: i32 = -10;
+
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unwind {
@@ -80,6 +82,9 @@ impl<'a> Profiler<'a> {
         let (_, most) =
             getrlimit(Resource::RLIMIT_NOFILE).while_trying_to("read the limit on open files")?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+        // A job keeps every core busy, and while we wait for one its events pile up and it may be held.
+        // SAFETY: setpriority takes no pointers. If it is refused, we are only slower.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
         // A launched command may load its match later, so that is only known at the end.
         if let Selection::Running(pids) = selection {
             probes::check_matches(&options.probes, pids)?;

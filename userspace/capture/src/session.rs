@@ -168,6 +168,7 @@ impl Session<'_> {
             threads.iter().for_each(|&tid| _ = drain.tasks.thread(*pid, tid));
         }
         self.begin(Vec::new());
+        self.bpf.set_recording(true);
         for (pid, threads) in &selected {
             threads
                 .iter()
@@ -195,7 +196,8 @@ impl Session<'_> {
         self.bpf.select(launch.pid);
         drain.tasks.thread(launch.pid, launch.pid);
         drain.timers.give(launch.pid, true, || self.sink.now())?;
-        launch.start()
+        // Until its exec the child runs our program, which is of no interest.
+        launch.start().inspect(|()| self.bpf.set_recording(true))
     }
 
     /// Starts the recording's clock, and writes its header.
@@ -203,7 +205,6 @@ impl Session<'_> {
         let system = nix::sys::utsname::uname().ok();
         let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
         self.sink.start_clock();
-        self.bpf.set_recording(true);
         self.sink.lock().records().header = Some(Header {
             profiler_version: env!("CARGO_PKG_VERSION").into(),
             host: text(system.as_ref().map(|system| system.nodename())),

@@ -29,6 +29,11 @@ impl<'a> Values<'a> {
         self.names.iter().any(|known| known == name)
     }
 
+    /// Whether there are values to read, and their entry or exit was not seen.
+    pub(crate) fn is_missing(&self) -> bool {
+        self.values.len() < self.names.len()
+    }
+
     pub(crate) fn number(&self, name: &str) -> Option<i64> {
         self.raw(name).filter(|&value| Call::ticket(value).is_none())
     }

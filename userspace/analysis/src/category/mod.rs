@@ -121,16 +121,33 @@ impl<'a> Classifier<'a> {
         }
     }
 
+    /// For each stack, whether it is part of a selected thread's. A launcher's must not count.
+    fn used_stacks(&self) -> Vec<bool> {
+        let Run { stacks, samples, waits, .. } = self.run;
+        let mut used = vec![false; stacks.len()];
+        for leaf in
+            samples.iter().map(|samples| samples.stack).chain(waits.iter().map(|waits| waits.stack))
+        {
+            let mut next = leaf;
+            while let Some(stack) =
+                next.filter(|&stack| !std::mem::replace(&mut used[stack as usize], true))
+            {
+                next = stacks[stack as usize].caller;
+            }
+        }
+        used
+    }
+
     /// Gives a runtime the libraries that only it called, such as MPI's network transports.
     fn adopt_transports(&mut self) {
         // For each stack, whose code is nearest its top: the program's or a runtime's.
         let mut under = Vec::<Option<Category>>::with_capacity(self.run.stacks.len());
         let mut callers = vec![None; self.kinds.len()];
-        for stack in &self.run.stacks {
+        for (stack, is_used) in self.run.stacks.iter().zip(self.used_stacks()) {
             let location = &self.run.locations[stack.location as usize];
             let caller = stack.caller.and_then(|caller| under[caller as usize]);
             under.push(match (self.kinds[location.module], self.of_frame(location)) {
-                (Kind::Application, _) => {
+                (Kind::Application, _) if is_used => {
                     let seen = &mut callers[location.module];
                     *seen = if caller == Some(Category::Binary) { caller } else { seen.or(caller) };
                     caller

@@ -39,8 +39,8 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
             };
             let (totals, bytes) = totals.entry((path, &function.name)).or_default();
             totals.add(call);
-            // A call that fails returns -1.
-            bytes.add(if exit.has("bytes") {
+            // A call that fails returns -1, and one that has not returned has moved nothing yet.
+            bytes.add(if exit.has("bytes") && !(call.is_partial && exit.is_missing()) {
                 exit.number("bytes").map(|bytes| bytes.max(0) as u64)
             } else {
                 Some(0)

@@ -41,6 +41,11 @@ pub(super) fn find(
         let markers = set.defines.iter().filter_map(|define| define.library_has.as_deref());
         let markers: Vec<_> =
             markers.filter(|&marker| symbols.iter().any(|symbol| symbol.name == marker)).collect();
+        let is_excluded = |symbol: &&Symbol| {
+            set.exclude.matches(symbol.name.strip_prefix(&set.strip_prefix).unwrap_or(&symbol.name))
+        };
+        let excluded: FxHashSet<_> =
+            symbols.iter().filter(is_excluded).map(|symbol| symbol.address).collect();
         let hint = hint(set);
         let mut found: Vec<_> = symbols
             .iter()
@@ -64,10 +69,9 @@ pub(super) fn find(
             } else {
                 vec![symbol.address]
             };
-            for address in addresses
-                .into_iter()
-                .filter(|&address| !set.exclude.matches(&name) && taken.insert(address))
-            {
+            for address in addresses.into_iter().filter(|&address| {
+                !set.exclude.matches(&name) && !excluded.contains(&address) && taken.insert(address)
+            }) {
                 matches.push(Match {
                     name: name.to_string(),
                     set: index,

@@ -38,7 +38,7 @@ pub struct ProbeSet {
     pub(super) strip_prefix: String,
     #[serde(default)]
     pub(super) outermost_only: bool,
-    /// Function names.
+    /// Function names. All other names of the same code are excluded with them.
     #[serde(default)]
     pub(super) exclude: Patterns,
     pub(super) runtime: Option<Runtime>,

@@ -30,6 +30,27 @@ impl Flags {
         Some(met != matches!(condition, C::no | C::ae | C::ne | C::a | C::ns | C::ge | C::g))
     }
 
+    /// Counts or finds bits. Gives `None` where the instruction leaves its destination as it is.
+    pub(super) fn count_bits(
+        &mut self,
+        operation: Mnemonic,
+        source: u64,
+        bytes: usize,
+    ) -> Option<u128> {
+        let bits = 8 * bytes as u32;
+        let result = match operation {
+            Mnemonic::Tzcnt => Some(source.trailing_zeros().min(bits)),
+            Mnemonic::Lzcnt => Some(source.leading_zeros() + bits - 64),
+            Mnemonic::Popcnt => Some(source.count_ones()),
+            Mnemonic::Bsf => (source != 0).then(|| source.trailing_zeros()),
+            _ => source.checked_ilog2(),
+        };
+        let counts_zeros = matches!(operation, Mnemonic::Tzcnt | Mnemonic::Lzcnt);
+        (self.carry, self.zero) =
+            if counts_zeros { (source == 0, result == Some(0)) } else { (false, source == 0) };
+        result.map(u128::from)
+    }
+
     /// Applies an operation to operands of `bytes` bytes, and sets the flags as it does.
     pub(super) fn apply(
         &mut self,

@@ -3,7 +3,7 @@
 use iced_x86::{EncodingKind, Instruction, Mnemonic as M, OpKind, Register};
 
 use super::arithmetic::signed;
-use super::{Machine, mask, size};
+use super::{Machine, mask, size, vector};
 
 impl Machine<'_> {
     pub(super) fn execute(&mut self, instruction: &Instruction) -> Option<()> {
@@ -13,6 +13,7 @@ impl Machine<'_> {
         let is_met = self.flags.meet(instruction.condition_code());
         match instruction.mnemonic() {
             M::Nop | M::Endbr64 | M::Pause | M::Lfence | M::Sfence | M::Mfence => Some(()),
+            M::Prefetcht0 | M::Prefetcht1 | M::Prefetchnta | M::Prefetchw => Some(()),
             M::Push => self.get(instruction, 0).and_then(|value| self.push(value as u64)),
             M::Pop => self.pop().and_then(|value| self.set(instruction, 0, value.into())),
             M::Leave => {
@@ -67,29 +68,27 @@ impl Machine<'_> {
             M::Movhps if instruction.op0_kind() == OpKind::Memory => {
                 self.get(instruction, 1)? >> 64
             }
-            M::Movhps | M::Movlhps | M::Punpcklqdq => {
-                self.get(instruction, 0)? & mask(8) | self.get(instruction, 1)? << 64
+            _ if instruction.op0_register().is_xmm() => {
+                let immediate = instruction.try_immediate(2).unwrap_or(0).into();
+                vector::apply(
+                    mnemonic,
+                    self.get(instruction, 0)?,
+                    self.get(instruction, 1)?,
+                    immediate,
+                )?
             }
-            M::Punpckldq => {
-                let spread = |value: u128| value & mask(4) | (value >> 32 & mask(4)) << 64;
-                spread(self.get(instruction, 0)?) | spread(self.get(instruction, 1)?) << 32
+            M::Tzcnt | M::Lzcnt | M::Popcnt | M::Bsf | M::Bsr => {
+                let source = self.get(instruction, 1)?;
+                self.flags.count_bits(mnemonic, source as u64, bytes).or(self.get(instruction, 0))?
             }
-            M::Pshufd => {
-                let (source, order) = (self.get(instruction, 1)?, self.get(instruction, 2)?);
-                (0..4)
-                    .map(|lane| {
-                        (source >> (32 * (order >> (2 * lane) & 3)) & mask(4)) << (32 * lane)
-                    })
-                    .sum()
-            }
-            M::Pxor | M::Xorps => self.get(instruction, 0)? ^ self.get(instruction, 1)?,
             M::Not => !self.get(instruction, 0)?,
-            M::Bt if instruction.op0_kind() == OpKind::Register => {
-                self.flags.carry = self.get(instruction, 0)?
-                    >> (self.get(instruction, 1)? % (8 * bytes as u128))
-                    & 1
-                    == 1;
-                return Some(None);
+            M::Bt | M::Bts | M::Btr if instruction.op0_kind() == OpKind::Register => {
+                let (value, bit) = (
+                    self.get(instruction, 0)?,
+                    1 << (self.get(instruction, 1)? % (8 * bytes as u128)),
+                );
+                self.flags.carry = value & bit != 0;
+                if mnemonic == M::Bts { value | bit } else { value & !bit }
             }
             _ => {
                 let (a, b) = match (mnemonic, instruction.op_count()) {
@@ -103,7 +102,7 @@ impl Machine<'_> {
                 self.flags.apply(mnemonic, a, b, bytes)?
             }
         };
-        Some((!matches!(mnemonic, M::Cmp | M::Test)).then_some(value))
+        Some((!matches!(mnemonic, M::Cmp | M::Test | M::Bt)).then_some(value))
     }
 
     /// A slot of the global offset table may not be bound yet, so it is followed by name.

@@ -7,6 +7,7 @@ mod arithmetic;
 mod execute;
 mod library;
 mod memory;
+mod vector;
 
 use iced_x86::{Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
