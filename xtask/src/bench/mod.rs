@@ -2,6 +2,7 @@
 
 mod perf;
 mod sampling;
+mod tracing;
 
 use std::path::Path;
 
@@ -18,6 +19,10 @@ const BENCHMARKS: &[Benchmark] = &[
     ("sample-time", sampling::sample_time),
     ("start", sampling::first_sample),
     ("memory", sampling::memory),
+    ("call", tracing::timed_call),
+    ("overhead", tracing::lammps_overhead),
+    ("polling", tracing::polling),
+    ("witness", tracing::exactness),
 ];
 
 /// Set when we run ourselves again as root, who may have no cargo.
