@@ -1,4 +1,7 @@
-/* MPI's datatypes and communicators. Their layout is private, so user space works each one out. */
+/*
+ * Values that user space must look at once: MPI's datatypes and communicators, whose layout is
+ * private, and the addresses of OpenMP's outlined functions, which need probes.
+ */
 #pragma once
 
 #include "hold.h"
@@ -46,24 +49,28 @@ __noinline int find_handle(struct thread *thread, enum value_type type, u64 hand
 
 	if (!thread || !found)
 		return 0;
-	if (!known) {
-		struct handle asked = { .ticket = new_ticket() };
+	if (!known || known->is_awaited) {
+		struct handle asked = { .ticket = new_ticket(), .is_awaited = may_wait };
 
-		if (!bpf_map_update_elem(&handles, &event.key, &asked, BPF_NOEXIST)) {
-			event.header = thread->event.header;
-			event.header.kind = EVENT_HANDLE;
-			found->ticket = event.ticket = asked.ticket;
-			event.file = thread->file;
-			if (may_wait) {
-				send_and_wait(&event.header, sizeof(event));
-				/* The wait is our cost, and no part of the call. */
-				thread->event.header.time = bpf_ktime_get_ns();
-				thread->event.cost_ns += thread->event.header.time - event.header.time;
-			} else {
-				send_now(&event, sizeof(event));
-			}
+		if (bpf_map_update_elem(&handles, &event.key, &asked, BPF_NOEXIST)) {
+			known = bpf_map_lookup_elem(&handles, &event.key);
+			asked.ticket = known ? known->ticket : 0;
+		}
+		event.header = thread->event.header;
+		event.header.kind = EVENT_HANDLE;
+		found->ticket = event.ticket = asked.ticket;
+		event.file = thread->file;
+		if (may_wait) {
+			send_and_wait(&event.header, sizeof(event));
+			/* The wait is our cost, and no part of the call. */
+			thread->event.header.time = bpf_ktime_get_ns();
+			thread->event.cost_ns += thread->event.header.time - event.header.time;
+		} else {
+			send_now(&event, sizeof(event));
 		}
 		known = bpf_map_lookup_elem(&handles, &event.key);
+		if (known)
+			known->is_awaited = false;
 	}
 	if (known)
 		*found = *known;

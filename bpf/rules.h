@@ -35,6 +35,9 @@ struct {
 	__type(value, struct rule_node);
 } rules SEC(".maps");
 
+/* A sample can interrupt a probe, so each CPU has the state for two walks. */
+enum walker { WALKER_IN_INTERRUPT, WALKER_IN_PROBE, WALKERS };
+
 /* Callers repeat from sample to sample, so most frames cost one cache line. */
 struct place_cache {
 	struct place places[1 << CACHE_BITS];
@@ -42,7 +45,7 @@ struct place_cache {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
+	__uint(max_entries, WALKERS);
 	__type(key, u32);
 	__type(value, struct place_cache);
 } place_caches SEC(".maps");

@@ -24,7 +24,7 @@ int on_sample(void *context)
 		if (send_now(&changed, sizeof(changed)))
 			process->code_pages = code_pages;
 	}
-	if (!send_stack(context, new_header(EVENT_SAMPLE, task), (code_segment & 3) == 0))
+	if (!send_stack(context, new_header(EVENT_SAMPLE, task), (code_segment & 3) == 0, WALKER_IN_INTERRUPT))
 		count_loss(LOST_SAMPLES);
 	__sync_fetch_and_add(&sampling_ns, bpf_ktime_get_ns() - start);
 	return 0;

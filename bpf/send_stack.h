@@ -5,18 +5,17 @@
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
+	__uint(max_entries, WALKERS);
 	__type(key, u32);
 	__type(value, struct walk);
 } walks SEC(".maps");
 
-/* Sends the current thread's user stack, and for a sample its kernel stack too. Interrupts are off. */
-static __always_inline bool send_stack(void *context, struct header header, bool in_kernel)
+/* Sends the current thread's user stack, and for a sample its kernel stack too. */
+static __always_inline bool send_stack(void *context, struct header header, bool in_kernel, u32 walker)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	u32 zero = 0;
-	struct walk *walk = bpf_map_lookup_elem(&walks, &zero);
-	struct place_cache *cache = bpf_map_lookup_elem(&place_caches, &zero);
+	struct walk *walk = bpf_map_lookup_elem(&walks, &walker);
+	struct place_cache *cache = bpf_map_lookup_elem(&place_caches, &walker);
 	struct stack_event *event;
 	long kernel_bytes = 0;
 	u64 size;
@@ -38,4 +37,19 @@ static __always_inline bool send_stack(void *context, struct header header, bool
 		return send(event, size);
 	event->status = send_stack_copy(walk) ? STACK_COPIED : STACK_RULES_NOT_LOADED;
 	return send_now(event, size);
+}
+
+/* Sends the stack of a traced call, unless a thread that was preempted on this CPU is sending one. */
+__noinline int send_call_stack(u32 ticket)
+{
+	struct header header = new_header(EVENT_CALL_STACK, bpf_get_current_task_btf());
+	u32 walker = WALKER_IN_PROBE;
+	struct walk *walk = bpf_map_lookup_elem(&walks, &walker);
+
+	if (!walk || __sync_lock_test_and_set(&walk->is_busy, 1))
+		return 0;
+	header.place = ticket;
+	send_stack(NULL, header, false, WALKER_IN_PROBE);
+	__sync_lock_test_and_set(&walk->is_busy, 0);
+	return 0;
 }

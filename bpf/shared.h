@@ -37,6 +37,7 @@ enum event_kind {
 	EVENT_WAIT, /* stack_event */
 	EVENT_WAIT_AGAIN, /* header alone: a wait at the same place as an earlier one */
 	EVENT_RESUME, /* header alone */
+	EVENT_CALL_STACK, /* stack_event, before its entry. Its header's place is a ticket. */
 };
 
 enum loss {
@@ -138,14 +139,15 @@ struct call_event {
 struct handle_key {
 	u64 address_space;
 	u64 handle;
-	u32 type; /* VALUE_DATATYPE or VALUE_COMMUNICATOR */
+	u32 type; /* A value_type. */
 	u32 unused;
 };
 
 /* What user space has found out about one of MPI's opaque handles. */
 struct handle {
 	u32 ticket;
-	u32 is_resolved;
+	u16 is_resolved;
+	u16 is_awaited; /* Another thread that meets it meanwhile must wait as well. */
 	u64 size_address; /* Where a datatype's size is. */
 	s32 size; /* Of a communicator: of its remote group, if it has one. */
 	s32 rank;
@@ -206,6 +208,7 @@ enum site_role {
 	SITE_ENTERS = 1,
 	SITE_EXITS = 2,
 	SITE_HOOKS_RETURN = 4, /* A return probe is placed here too. */
+	SITE_SENDS_STACK = 8,
 };
 
 enum exit_condition {
@@ -242,6 +245,9 @@ enum value_type {
 	VALUE_FREED_COMMUNICATOR,
 	VALUE_SUM, /* Over an array with an item for each rank of the communicator. */
 	VALUE_OWN, /* This rank's item of such an array. */
+	VALUE_REGION, /* The address of a function that is to be probed too, sent as a frame. */
+	VALUE_TASK, /* The same, for another kind of function. */
+	VALUE_STACK, /* The ticket of the whole stack. */
 };
 
 struct value {

@@ -21,6 +21,7 @@ struct thread {
 	s64 sum;
 	u32 file;
 	u32 item;
+	u32 stack_ticket;
 
 	/* The innermost traced calls. Deeper nesting overwrites the outer ones. */
 	u32 depth;

@@ -9,6 +9,7 @@
 
 /* It lives in a map, where the verifier tracks no values and so checks the loop only once. */
 struct walk {
+	u64 is_busy;
 	u64 ip; /* In a caller, its return address less one. */
 	u64 registers[16];
 	u32 known; /* A bit for each register whose value we have, */

@@ -144,18 +144,24 @@ __noinline long read_per_rank(struct thread *thread, struct value *value)
 
 static __always_inline s64 interpret(struct thread *thread, struct value *value, s64 raw)
 {
-	struct handle communicator = {};
+	struct handle found = {};
 
 	switch (value->type) {
 	case VALUE_CODE:
 		return call_site(raw);
+	case VALUE_REGION:
+	case VALUE_TASK:
+		find_handle(thread, value->type, raw, &found);
+		return call_site(raw + 1);
+	case VALUE_STACK:
+		return UNKNOWN_VALUE + thread->stack_ticket;
 	case VALUE_FILE:
 		return path_ticket(raw);
 	case VALUE_DATATYPE:
 		return datatype_size(thread, raw);
 	case VALUE_COMMUNICATOR:
-		find_handle(thread, VALUE_COMMUNICATOR, raw, &communicator);
-		return UNKNOWN_VALUE + communicator.ticket;
+		find_handle(thread, VALUE_COMMUNICATOR, raw, &found);
+		return UNKNOWN_VALUE + found.ticket;
 	case VALUE_FREED_DATATYPE:
 		forget_handle(VALUE_DATATYPE, raw);
 		return 0;
@@ -182,7 +188,8 @@ __noinline int read_value(struct thread *thread, struct reading *reading, u64 in
 	result = read_operand(thread, &value->operand);
 	if (result != UNKNOWN_VALUE) {
 		result = interpret(thread, value, result);
-		thread->event.places |= (value->type == VALUE_CODE) << position;
+		if (value->type == VALUE_CODE || value->type == VALUE_REGION || value->type == VALUE_TASK)
+			thread->event.places |= 1 << position;
 	}
 	thread->event.values[position] = result;
 	return 0;

@@ -9,6 +9,7 @@ mod topics {
     mod libc_sets;
     mod mpi;
     mod mpi_calls;
+    mod openmp;
     mod recording;
     mod selection;
     mod stacks;

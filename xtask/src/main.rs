@@ -14,7 +14,7 @@ use shell::{as_root, cargo, check};
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
-  setup            install the Debian packages that building and testing need
+  setup            install the packages that building and testing need
   demo             profile LAMMPS on two ranks, and print the report
   test             check format and lints, and run every test, vmtest included
   vmtest           run the kernel-dependent tests on Linux 6.1 and 6.12, under QEMU
@@ -23,7 +23,7 @@ usage: cargo xtask TASK
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
-        Some(("setup", [])) => setup::install(&setup::FOR_TESTS),
+        Some(("setup", [])) => setup::for_tests(),
         Some(("demo", [])) => demo(),
         Some(("test", [])) => test(),
         Some(("vmtest", [])) => vmtest::run(),
@@ -58,7 +58,7 @@ fn demo() -> Result<()> {
 }
 
 fn test() -> Result<()> {
-    setup::install(&setup::FOR_TESTS)?;
+    setup::for_tests()?;
     check(cargo().args(["fmt", "--all", "--check"]))?;
     check(cargo().args(["check", "--locked", "--workspace"]))?;
     check(cargo().args([

@@ -1,4 +1,4 @@
-//! The Debian packages that each task needs.
+//! The packages that each task needs.
 
 use std::process::Command;
 
@@ -15,17 +15,33 @@ pub const TEST: &[&str] = &[
     "gdb",
     "gfortran",
     "libmpich-dev",
+    "libomp-dev",
     "libopenmpi-dev",
     "mpich",
     "python3-mpi4py",
+    "python3-pip",
+    "unzip",
     "shellcheck",
     "sudo",
     "util-linux",
 ];
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
-pub const BENCH: &[&str] = &["bpftrace", "linux-perf"];
+pub const BENCH: &[&str] = &["bpftrace", "gromacs", "linux-perf"];
 
-pub const FOR_TESTS: [&[&str]; 4] = [BUILD, DEMO, TEST, GUEST];
+const INTEL_OPENMP: &str = "intel-openmp==2024.2.1";
+
+/// Installs all that the tests need.
+pub fn for_tests() -> Result<()> {
+    install(&[BUILD, DEMO, TEST, GUEST])?;
+    // Debian does not package Intel's OpenMP runtime, and Intel publishes it on PyPI.
+    let runtime = bprof_harness::intel_runtime();
+    if let Some(folder) = runtime.parent().filter(|_| !runtime.exists()) {
+        std::fs::create_dir_all(folder)?;
+        let script = r#"python3 -m pip download --quiet --no-deps "$0" && unzip -qjo ./*.whl '*/lib/libiomp5.so' && rm ./*.whl"#;
+        output(Command::new("sh").args(["-c", script, INTEL_OPENMP]).current_dir(folder))?;
+    }
+    Ok(())
+}
 
 /// Installs those of the packages that are missing.
 pub fn install(groups: &[&[&str]]) -> Result<()> {

@@ -69,6 +69,11 @@ impl Lammps {
         )
     }
 
+    /// The same with 32,000 atoms in place of 4,000, as in LAMMPS's own benchmark.
+    pub fn large_command(steps: u32) -> Vec<String> {
+        [Self::command(steps), ["-var", "cells", "20"].map(String::from).into()].concat()
+    }
+
     /// The percentage that LAMMPS's own timers give to `section`, such as `Pair`.
     pub fn timer_percent(output: &str, section: &str) -> f64 {
         let line = output

@@ -17,6 +17,11 @@ pub fn workloads_folder() -> PathBuf {
     repository().join("target/workloads")
 }
 
+/// Intel's OpenMP runtime, where `cargo xtask setup` unpacks it.
+pub fn intel_runtime() -> PathBuf {
+    repository().join("target/intel-openmp/libiomp5.so")
+}
+
 /// Runs a compiler's command line in `tests/workloads`, and gives the path of its output, `name`.
 ///
 /// The output is kept under a hash of the command and the sources. A virtual machine with no

@@ -4,6 +4,7 @@ mod calls;
 mod category;
 mod mpi;
 mod notes;
+mod openmp;
 mod run;
 mod statistics;
 pub mod views;

@@ -23,6 +23,28 @@ impl Statistics {
         self.squares += (value - old_mean) * (value - self.mean());
     }
 
+    /// The statistics of both series together.
+    pub(crate) fn merged(self, other: Self) -> Self {
+        if self.count == 0 || other.count == 0 {
+            return if self.count == 0 { other } else { self };
+        }
+        let (count, distance) = (self.count + other.count, other.mean() - self.mean());
+        let squares = self.squares
+            + other.squares
+            + distance * distance * self.count as f64 * other.count as f64 / count as f64;
+        Self {
+            count,
+            sum: self.sum + other.sum,
+            min: self.min.min(other.min),
+            max: self.max.max(other.max),
+            squares,
+        }
+    }
+
+    pub(crate) fn population_deviation(&self) -> f64 {
+        (self.squares.max(0.0) / self.count.max(1) as f64).sqrt()
+    }
+
     pub(crate) fn mean(&self) -> f64 {
         self.sum / self.count.max(1) as f64
     }
@@ -30,6 +52,14 @@ impl Statistics {
     /// The sample standard deviation, or 0 for fewer than two values.
     pub(crate) fn deviation(&self) -> f64 {
         if self.count < 2 { 0.0 } else { (self.squares.max(0.0) / (self.count - 1) as f64).sqrt() }
+    }
+}
+
+impl FromIterator<f64> for Statistics {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        let mut statistics = Self::default();
+        values.into_iter().for_each(|value| statistics.add(value));
+        statistics
     }
 }
 
@@ -75,9 +105,11 @@ pub(crate) fn percent(part: u64, whole: u64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_deviation_is_the_samples() {
-        let mut series = super::Statistics::default();
-        [2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 7.0, 9.0].into_iter().for_each(|value| series.add(value));
+    fn two_series_merge_into_one_with_both_deviations() {
+        let halves = [&[2.0, 4.0, 4.0][..], &[4.0, 5.0, 5.0, 7.0, 9.0]]
+            .map(|half| super::Statistics::from_iter(half.iter().copied()));
+        let series = halves[0].merged(halves[1]);
+        assert!((series.population_deviation() - 2.0).abs() < 1e-12);
         assert_eq!((series.count, series.mean(), series.min, series.max), (8, 5.0, 2.0, 9.0));
         assert!((series.deviation() - (32.0f64 / 7.0).sqrt()).abs() < 1e-12);
     }

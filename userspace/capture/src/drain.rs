@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 
 use bprof_recording::{
-    Call, CallKind, Completeness, FunctionId, ModuleId, Nanos, NoticeKind, Ticket,
+    Call, CallKind, Completeness, FunctionId, ModuleId, Nanos, NoticeKind, StackId, Ticket,
 };
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,7 @@ use crate::bpf::{self, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
 use crate::handles::Resolving;
 use crate::launch::Following;
-use crate::probes::{Budget, Cause, Tracing};
+use crate::probes::{Budget, Cause, Found, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::Tasks;
@@ -43,6 +43,8 @@ pub(crate) struct Drain<'a> {
     pub(crate) waits: Waits,
     /// For each thread, the copy whose stack event is next.
     pub(crate) copies: FxHashMap<u32, StackCopy>,
+    /// For each thread, the ticket and the stack of the call whose entry is next.
+    pub(crate) call_stacks: FxHashMap<u32, (u32, StackId)>,
     pub(crate) samples: u64,
     pub(crate) calls: u64,
 }
@@ -79,8 +81,15 @@ impl Drain<'_> {
                 };
                 self.sink.lock().records().tickets.push(ticket);
             }
-            Event::Handle(event) => {
-                drop(self.workers.resolver.send(Resolving::Handle(self.tasks.image(pid), event)))
+            Event::Handle(event) => self.new_handle(event),
+            // A ticket for every call would be most of the recording, so one is kept only for a copied stack.
+            Event::CallStack(stack)
+                if stack.completeness.is_some_and(|why| why != Completeness::RulesNotLoaded) =>
+            {
+                self.call_stacks.insert(tid, (header.place, self.sink.stack(stack.frames())));
+            }
+            Event::CallStack(stack) => {
+                self.deliver(pid, tid, &stack, Destination::Ticket(header.place))
             }
             Event::Fork(task) => self.fork(&task, time),
             Event::Exec { task, arguments, environment } => {
@@ -141,6 +150,10 @@ impl Drain<'_> {
                     .into();
             }
         }
+        if let Some((ticket, stack)) = self.call_stacks.remove(&tid) {
+            let value = event.values.iter_mut().find(|value| Call::ticket(**value) == Some(ticket));
+            value.into_iter().for_each(|value| *value = stack.0.into());
+        }
         let call = Call {
             time,
             kind: event.kind,
@@ -163,6 +176,17 @@ impl Drain<'_> {
         if let Some(functions) = shed.filter(|functions| !functions.is_empty()) {
             self.workers.tracer.send(Tracing::Shed(self.tasks.image(pid), functions)).ok();
         }
+    }
+
+    fn new_handle(&mut self, event: types::handle_event) {
+        let (image, tid, address) =
+            (self.tasks.image(event.header.pid), event.header.tid, event.key.handle);
+        let kind = match types::value_type(event.key.r#type) {
+            types::value_type::VALUE_REGION => Found::Region,
+            types::value_type::VALUE_TASK => Found::Task,
+            _ => return drop(self.workers.resolver.send(Resolving::Handle(image, event))),
+        };
+        self.workers.tracer.send(Tracing::Body { image, tid, address, kind }).ok();
     }
 
     /// Records a stack, or has it finished first if the rest of it is a copy.
@@ -192,7 +216,7 @@ impl Drain<'_> {
 
     fn fork(&mut self, task: &types::task_event, time: Nanos) {
         let types::header { pid, tid, .. } = task.header;
-        self.tasks.forked(task.parent_pid, pid, tid, name_of(task), time);
+        self.tasks.forked((task.parent_pid, task.parent_tid), pid, tid, name_of(task), time);
         if self.timers.was_missed(tid, task.parent_tid, time)
             && let Err(error) = self.timers.give(tid, false, || self.sink.now())
         {

@@ -136,6 +136,7 @@ impl Session<'_> {
             budget: options.overhead.map(|share| Budget::new(share, indispensable)),
             waits: Waits::default(),
             copies: Default::default(),
+            call_stacks: Default::default(),
             samples: 0,
             calls: 0,
         };

@@ -74,8 +74,13 @@ pub struct Record {
 
 #[derive(clap::Args)]
 pub struct Probes {
-    /// What to trace where present: mpi, io, locks, memory, TOML files, or none
-    #[arg(long = "probes", value_name = "LIST", value_delimiter = ',', default_value = "mpi,io")]
+    /// What to trace where present: mpi, openmp, io, locks, memory, TOML files, or none
+    #[arg(
+        long = "probes",
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "mpi,openmp,io"
+    )]
     pub sets: Vec<String>,
     /// Also trace the functions with this plain or demangled name; repeatable
     #[arg(long = "function", value_name = "[LIB:]GLOB", value_parser = NonEmptyStringValueParser::new())]
@@ -139,6 +144,9 @@ pub struct Report {
     /// Only up to this long after the start
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub to: Option<Duration>,
+    /// Add each thread's figures to the OpenMP views
+    #[arg(long)]
+    pub per_thread: bool,
     /// Only the first N rows
     #[arg(long, value_name = "N")]
     pub top: Option<usize>,
@@ -162,6 +170,10 @@ pub enum View {
     Mpi,
     /// Messages from rank to rank
     MpiMatrix,
+    /// Work and waiting in each parallel region
+    Openmp,
+    /// OpenMP's timers and counters, as KMP_STATS has them
+    OpenmpStats,
     /// I/O by file
     Io,
     /// Locking by call site

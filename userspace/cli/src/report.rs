@@ -27,6 +27,8 @@ pub fn run(args: &Report) -> Result<()> {
         View::Libraries => print(views::libraries::compute(&run), args),
         View::Mpi => print(views::mpi::compute(&run)?, args),
         View::MpiMatrix => print(views::mpi::compute_matrix(&run)?, args),
+        View::Openmp => print(views::openmp::compute(&run, args.per_thread)?, args),
+        View::OpenmpStats => print(views::openmp_stats::compute(&run, args.per_thread)?, args),
         View::Io => print(views::io::compute(&run)?, args),
         View::Locks => print(views::sites::compute(&run, "locks")?, args),
         View::Memory => print(views::sites::compute(&run, "memory")?, args),

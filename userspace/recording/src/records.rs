@@ -219,6 +219,9 @@ pub struct Thread {
     /// The CPU time of its whole life, if that lies within the recording.
     #[prost(uint64, optional, tag = "7")]
     pub cpu_ns: Option<u64>,
+    /// The tid of the thread that created it, or 0 if that was not seen.
+    #[prost(uint32, tag = "8")]
+    pub creator_tid: u32,
 }
 
 /// A process maps a module.
@@ -253,6 +256,15 @@ pub struct Function {
     /// What is read when it returns.
     #[prost(message, optional, tag = "5")]
     pub exit: Option<ValueNames>,
+    /// What it is to its runtime, if the analysis needs to know.
+    #[prost(string, tag = "6")]
+    pub role: String,
+    /// For one that was found as the program ran, the [`crate::StackId`] of its start alone.
+    #[prost(uint32, tag = "7")]
+    pub site: u32,
+    /// For such a one, the length of its code.
+    #[prost(uint64, tag = "8")]
+    pub size: u64,
 }
 
 /// The names of an event's values, in order.
@@ -272,7 +284,7 @@ pub struct Ticket {
     /// Its id, which is never 0.
     #[prost(uint32, tag = "1")]
     pub id: u32,
-    /// A datatype's size in bytes, or the number of a communicator's peers.
+    /// A datatype's size in bytes, the number of a communicator's peers, or a [`crate::StackId`].
     #[prost(uint64, optional, tag = "2")]
     pub size: Option<u64>,
     /// A file's path.

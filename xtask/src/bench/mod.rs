@@ -1,5 +1,6 @@
 //! Measures the profiler beside its peers. `docs/performance.md` has the figures and their methods.
 
+mod gromacs;
 mod perf;
 mod sampling;
 mod tracing;
@@ -22,6 +23,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("call", tracing::timed_call),
     ("overhead", tracing::lammps_overhead),
     ("polling", tracing::polling),
+    ("gromacs", gromacs::slowdown),
     ("witness", tracing::exactness),
 ];
 

@@ -89,8 +89,14 @@ fn children_cpu_seconds() -> f64 {
 }
 
 pub fn lammps_overhead(profiler: &Path) -> Result<()> {
-    const PAIRS: usize = 15;
-    let job = Lammps::command(3000);
+    overhead_on(profiler, "32,000 atoms", &Lammps::large_command(500));
+    overhead_on(profiler, "4,000 atoms", &Lammps::command(4000));
+    Ok(())
+}
+
+fn overhead_on(profiler: &Path, size: &str, job: &[String]) {
+    const PAIRS: usize = 11;
+    let mut rate = 0.0;
     let measure = |command: &mut Command| {
         let before = children_cpu_seconds();
         let output = run(command).succeeded().stdout;
@@ -100,10 +106,11 @@ pub fn lammps_overhead(profiler: &Path) -> Result<()> {
     for _ in 0..PAIRS {
         let profile = Profile::new(profiler);
         let (alone, profiled) =
-            (measure(&mut command(&job)), measure(&mut profile.launcher("", &job)));
+            (measure(&mut command(job)), measure(&mut profile.launcher("", job)));
         all.push(100.0 * (profiled.0 / alone.0 - 1.0));
         in_loop.push(100.0 * (profiled.1 / alone.1 - 1.0));
         let summary = profile.summary();
+        rate = number(&summary, "calls") / number(&summary, "cpu_s");
         estimates.push(100.0 * number(&summary, "probe_cost_s") / number(&summary, "cpu_s"));
     }
     let spread = |values: &[f64]| {
@@ -114,7 +121,7 @@ pub fn lammps_overhead(profiler: &Path) -> Result<()> {
     };
     let (peer, added) = (spread(&in_loop), median(in_loop));
     report(
-        "LAMMPS's run loop with default probes",
+        &format!("LAMMPS's run loop, {size}"),
         &format!("{added:+.1}%"),
         (added <= 2.0, "+2%"),
         &peer,
@@ -127,7 +134,6 @@ pub fn lammps_overhead(profiler: &Path) -> Result<()> {
     );
     let peer = spread(&all);
     line("All CPU time, ours and start-up included", &format!("{:+.1}%", median(all)), "", &peer);
-    Ok(())
 }
 
 pub fn polling(profiler: &Path) -> Result<()> {

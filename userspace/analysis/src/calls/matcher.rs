@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bprof_recording::{Call, CallKind, Nanos};
 
-use super::{Completed, Paths};
+use super::Completed;
+use crate::openmp::Scopes;
 
 /// More calls than this set aside at once are given up, lowest frame first.
 const MAX_SET_ASIDE: usize = 1 << 14;
@@ -21,9 +22,8 @@ struct Open {
     start: Nanos,
     /// When it was last known to be running.
     seen: Nanos,
-    /// The path for calls within it. For a library's own call, that is its caller's.
-    path: usize,
-    is_internal: bool,
+    /// The token of its scope, and its path. A library's own call has neither, and OpenMP's has no path.
+    scope: (u64, Option<usize>),
     is_hooked: bool,
     is_partial: bool,
     values: Vec<i64>,
@@ -72,12 +72,14 @@ impl Matcher {
         &mut self,
         event: &Call<'_>,
         function: Option<usize>,
-        paths: &mut Paths,
+        scopes: &mut Scopes<'_>,
         done: &mut impl FnMut(Completed<'_>),
     ) {
-        self.shed_until(event.time, done);
+        self.shed_until(event.time, scopes, done);
         match (event.kind, function) {
-            (CallKind::Unwound, _) => self.set_aside_while(|call| call.frame <= event.frame, done),
+            (CallKind::Unwound, _) => {
+                self.set_aside_while(|call| call.frame <= event.frame, scopes, done)
+            }
             // While its probes are being removed one by one, a function's events do not pair up.
             (kind, Some(function))
                 if !matches!(kind, CallKind::Gap | CallKind::Exec)
@@ -91,10 +93,10 @@ impl Matcher {
             }
             (CallKind::ExitItem, _) => self.exit_items.extend(event.values),
             (CallKind::Enter | CallKind::EnterHooked, Some(function)) => {
-                self.enter(event, function, paths, done)
+                self.enter(event, function, scopes, done)
             }
-            (CallKind::Exit, Some(function)) => self.exit(event, function, paths, done),
-            (CallKind::Exec, _) => self.end_all(event.time, done),
+            (CallKind::Exit, Some(function)) => self.exit(event, function, scopes, done),
+            (CallKind::Exec, _) => self.end_all(event.time, scopes, done),
             _ => {
                 self.blind_until = Some(event.time);
                 self.exit_items.clear();
@@ -106,8 +108,14 @@ impl Matcher {
     }
 
     /// Ends the calls that are still open at `time`.
-    pub(super) fn end_all(&mut self, time: Nanos, done: &mut impl FnMut(Completed<'_>)) {
-        self.shed_until(time, done);
+    pub(super) fn end_all(
+        &mut self,
+        time: Nanos,
+        scopes: &mut Scopes<'_>,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
+        self.shed_until(time, scopes, done);
+        scopes.end(self.thread, time);
         while let Some(call) = self.open.pop() {
             self.complete(&call, time, None, done);
         }
@@ -115,7 +123,12 @@ impl Matcher {
     }
 
     /// Ends the open calls of the functions that have lost their probes by `time`.
-    fn shed_until(&mut self, time: Nanos, done: &mut impl FnMut(Completed<'_>)) {
+    fn shed_until(
+        &mut self,
+        time: Nanos,
+        scopes: &mut Scopes<'_>,
+        done: &mut impl FnMut(Completed<'_>),
+    ) {
         while let Some((shed_at, function)) =
             self.to_be_shed.pop_front_if(|(shed_at, _)| *shed_at <= time)
         {
@@ -123,6 +136,7 @@ impl Matcher {
             for call in
                 self.open.extract_if(.., |call| call.function == function).collect::<Vec<_>>()
             {
+                scopes.leave(self.thread, call.scope.0, shed_at, None);
                 self.complete(&call, shed_at, None, done);
             }
         }
@@ -132,7 +146,7 @@ impl Matcher {
         &mut self,
         event: &Call<'_>,
         function: usize,
-        paths: &mut Paths,
+        scopes: &mut Scopes<'_>,
         done: &mut impl FnMut(Completed<'_>),
     ) {
         // Under a return probe, a call that shares our frame has jumped here and will still exit.
@@ -140,14 +154,14 @@ impl Matcher {
             |call: &Open| call.is_hooked && !call.is_partial && call.function != function;
         self.set_aside_while(
             |call| call.frame < event.frame || (call.frame == event.frame && !jumped_here(call)),
+            scopes,
             done,
         );
         if let Some(abandoned) = self.set_aside.remove(&event.frame) {
             self.complete(&abandoned, abandoned.seen, None, done);
         }
-        let mut call = self.begin(function, event.time, paths);
-        (call.frame, call.is_hooked, call.values) =
-            (event.frame, event.kind == CallKind::EnterHooked, event.values.into());
+        let mut call = self.begin(function, event.time, event.values, scopes);
+        (call.frame, call.is_hooked) = (event.frame, event.kind == CallKind::EnterHooked);
         self.open.push(call);
     }
 
@@ -155,11 +169,11 @@ impl Matcher {
         &mut self,
         event: &Call<'_>,
         function: usize,
-        paths: &mut Paths,
+        scopes: &mut Scopes<'_>,
         done: &mut impl FnMut(Completed<'_>),
     ) {
         let is_it = |call: &Open| (call.frame, call.function) == (event.frame, function);
-        self.set_aside_while(|call| call.frame <= event.frame && !is_it(call), done);
+        self.set_aside_while(|call| call.frame <= event.frame && !is_it(call), scopes, done);
         let call = if self.open.last().is_some_and(is_it) {
             self.open.pop()
         } else if self.set_aside.get(&event.frame).is_some_and(is_it) {
@@ -167,41 +181,50 @@ impl Matcher {
         } else {
             let known_since =
                 self.blind_until.map(|time| time.max(self.last_event).min(event.time));
-            known_since.map(|start| Open { is_partial: true, ..self.begin(function, start, paths) })
+            known_since
+                .map(|start| Open { is_partial: true, ..self.begin(function, start, &[], scopes) })
         };
         let items = std::mem::take(&mut self.exit_items);
         let joined = (!items.is_empty()).then(|| [event.values, &items].concat());
-        call.into_iter().for_each(|call| {
-            self.complete(&call, event.time, Some(joined.as_deref().unwrap_or(event.values)), done)
-        });
+        if let Some(call) = call {
+            scopes.leave(self.thread, call.scope.0, event.time, Some(event.values));
+            self.complete(&call, event.time, Some(joined.as_deref().unwrap_or(event.values)), done);
+        }
     }
 
-    fn begin(&self, function: usize, start: Nanos, paths: &mut Paths) -> Open {
-        let caller = self.open.last().map(|call| call.path);
-        let mut callers = self.open.iter().rev().take(MAX_INTERNAL_DISTANCE);
-        let is_internal = callers.any(|call| paths.is_internal(call.function, function));
-        let path = caller
-            .filter(|_| is_internal)
-            .unwrap_or_else(|| paths.under(self.thread, caller, function));
+    fn begin(
+        &self,
+        function: usize,
+        start: Nanos,
+        values: &[i64],
+        scopes: &mut Scopes<'_>,
+    ) -> Open {
+        let callers = self.open.iter().rev().take(MAX_INTERNAL_DISTANCE).map(|call| call.function);
+        let scope = if scopes.paths.is_internal(function, callers) {
+            (u64::MAX, None)
+        } else {
+            scopes.enter(self.thread, function, start, values)
+        };
         Open {
             function,
             frame: 0,
             start,
             seen: start,
-            path,
-            is_internal,
+            scope,
             is_hooked: false,
             is_partial: false,
-            values: Vec::new(),
+            values: values.into(),
         }
     }
 
     fn set_aside_while(
         &mut self,
         is_passed: impl Fn(&Open) -> bool,
+        scopes: &mut Scopes<'_>,
         done: &mut impl FnMut(Completed<'_>),
     ) {
         while let Some(call) = self.open.pop_if(|call| is_passed(call)) {
+            scopes.leave(self.thread, call.scope.0, self.last_event, None);
             if let Some(abandoned) =
                 self.set_aside.insert(call.frame, Open { seen: self.last_event, ..call })
             {
@@ -226,11 +249,11 @@ impl Matcher {
         exit_values: Option<&[i64]>,
         done: &mut impl FnMut(Completed<'_>),
     ) {
-        if !call.is_internal {
+        if let Some(path) = call.scope.1 {
             done(Completed {
                 thread: self.thread,
                 function: call.function,
-                path: call.path,
+                path,
                 start: call.start,
                 end: end.max(call.start),
                 is_partial: call.is_partial || exit_values.is_none(),
@@ -247,6 +270,7 @@ mod tests {
     use bprof_recording::{Function, FunctionId};
 
     use super::*;
+    use crate::run::{Run, Thread};
 
     const F: usize = 0;
     const G: usize = 1;
@@ -266,10 +290,27 @@ mod tests {
             outermost_only: set == "mpi",
             ..Default::default()
         };
-        let mut paths = Paths::new(
-            &[("f", ""), ("g", ""), ("MPI_Send", "mpi"), ("MPI_Wait", "mpi"), ("MPI_Test", "mpi")]
-                .map(function),
-        );
+        let thread = Thread {
+            process: 0,
+            number: 0,
+            record: Default::default(),
+            is_selected: true,
+            probe_cost_ns: 0,
+        };
+        let run = Run {
+            functions: [
+                ("f", ""),
+                ("g", ""),
+                ("MPI_Send", "mpi"),
+                ("MPI_Wait", "mpi"),
+                ("MPI_Test", "mpi"),
+            ]
+            .map(function)
+            .into(),
+            threads: vec![thread],
+            ..Run::default()
+        };
+        let mut scopes = Scopes::new(&run);
         let (mut matcher, mut seen) = (
             Matcher::new(0, History { attached_late: late, shed: [(Nanos(3), SHED)].into() }),
             Vec::new(),
@@ -280,12 +321,12 @@ mod tests {
         for (time, &(kind, function, frame)) in (1..).zip(events) {
             let event =
                 Call { time: Nanos(time), kind, function: FunctionId(0), frame, values: &[] };
-            matcher.event(&event, Some(function), &mut paths, &mut done);
+            matcher.event(&event, Some(function), &mut scopes, &mut done);
         }
-        matcher.end_all(Nanos(100), &mut done);
+        matcher.end_all(Nanos(100), &mut scopes, &mut done);
         seen.into_iter()
             .map(|(function, path, start, end, partial)| {
-                (function, paths.paths[path].depth, start, end, partial)
+                (function, scopes.paths.paths[path].depth, start, end, partial)
             })
             .collect()
     }

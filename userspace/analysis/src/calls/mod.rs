@@ -4,9 +4,10 @@ mod matcher;
 mod paths;
 mod values;
 
-use bprof_recording::{Nanos, NoticeKind, Ticket};
+use bprof_recording::{Calls, Nanos, NoticeKind, Ticket};
 use rustc_hash::FxHashMap;
 
+use crate::openmp::Scopes;
 use crate::{Error, Run};
 use matcher::{History, Matcher};
 pub(crate) use paths::Paths;
@@ -49,11 +50,17 @@ impl Completed<'_> {
     }
 }
 
-/// Calls `visit` for each call of the selected threads and time, as it ends. Returns their paths.
-pub(crate) fn replay(run: &Run, mut visit: impl FnMut(&Completed<'_>)) -> Result<Paths, Error> {
+/// Calls `visit` for each call and construct of the selected threads and time, as it ends.
+pub(crate) fn replay<'a>(
+    run: &'a Run,
+    mut visit: impl FnMut(&Completed<'_>),
+) -> Result<Scopes<'a>, Error> {
     let window = run.filter.window();
     let mut clipped = |call: Completed<'_>| {
-        if call.end >= window.start && call.start < window.end {
+        if run.threads[call.thread].is_selected
+            && call.end >= window.start
+            && call.start < window.end
+        {
             let (start, end) = (call.start.max(window.start), call.end.min(window.end));
             visit(&Completed {
                 start,
@@ -63,7 +70,7 @@ pub(crate) fn replay(run: &Run, mut visit: impl FnMut(&Completed<'_>)) -> Result
             });
         }
     };
-    let mut paths = Paths::new(&run.functions);
+    let mut scopes = Scopes::new(run);
     for node in &run.nodes {
         let mut histories = FxHashMap::<usize, History>::default();
         for (notice, process) in
@@ -87,27 +94,42 @@ pub(crate) fn replay(run: &Run, mut visit: impl FnMut(&Completed<'_>)) -> Result
         };
         let mut matchers: Vec<_> =
             node.threads.clone().map(|thread| Matcher::new(thread, history(thread))).collect();
+        let has_teams =
+            run.functions[node.functions.clone()].iter().any(|function| !function.role.is_empty());
         node.each_chunk(|chunk| {
-            for calls in chunk.calls.iter().filter(|calls| {
-                node.thread(calls.thread).is_some_and(|thread| run.threads[thread].is_selected)
-            }) {
-                for event in calls.iter() {
-                    let function = node.functions.clone().nth(event.function.0 as usize);
-                    matchers[calls.thread as usize].event(
-                        &event,
-                        function,
-                        &mut paths,
-                        &mut clipped,
-                    );
-                }
+            // A selected thread's team may have threads that are not.
+            let is_needed = |calls: &&Calls| {
+                node.thread(calls.thread)
+                    .is_some_and(|thread| !run.process_of(thread).selected_threads.is_empty())
+            };
+            let events = chunk
+                .calls
+                .iter()
+                .filter(is_needed)
+                .flat_map(|calls| calls.iter().map(|event| (calls.thread as usize, event)));
+            let mut events: Vec<_> = events.collect();
+            if has_teams {
+                events.sort_by_key(|(_, event)| event.time);
+            }
+            for (thread, event) in events {
+                matchers[thread].event(
+                    &event,
+                    node.functions.clone().nth(event.function.0 as usize),
+                    &mut scopes,
+                    &mut clipped,
+                );
+                scopes.ended.drain(..).for_each(&mut clipped);
             }
         })?;
-        for (thread, matcher) in node.threads.clone().zip(&mut matchers) {
+        // Workers come first, so that a region that is still open has their work when it is closed.
+        for (thread, matcher) in node.threads.clone().zip(&mut matchers).rev() {
             matcher.end_all(
                 Nanos(run.threads[thread].record.end_ns.unwrap_or(node.progress.time_ns)),
+                &mut scopes,
                 &mut clipped,
             );
+            scopes.ended.drain(..).for_each(&mut clipped);
         }
     }
-    Ok(paths)
+    Ok(scopes)
 }

@@ -3,6 +3,8 @@
 use bprof_recording::{Call, Ticket, ValueNames};
 use rustc_hash::FxHashMap;
 
+use crate::run::Node;
+
 /// The values of an entry, an exit, or one item of either.
 #[derive(Clone, Copy)]
 pub(crate) struct Values<'a> {
@@ -14,7 +16,7 @@ pub(crate) struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         names: Option<&'a ValueNames>,
         values: &'a [i64],
         tickets: &'a FxHashMap<u32, Ticket>,
@@ -47,7 +49,12 @@ impl<'a> Values<'a> {
         self.number(name).map_or_else(|| self.ticket(name)?.size, |number| number.try_into().ok())
     }
 
-    /// The same for a factor, which is 1 if the probe set has none.
+    /// The index of the stack that a call site or a whole stack is, in a call on `node`.
+    pub(crate) fn stack(&self, node: &Node, name: &str) -> Option<u32> {
+        node.stack(self.size(name)?.try_into().ok()?)
+    }
+
+    /// A size that is a factor, and so is 1 if the probe set has none.
     pub(crate) fn factor(&self, name: &str) -> Option<u64> {
         if self.has(name) { self.size(name) } else { Some(1) }
     }

@@ -56,6 +56,10 @@ impl Category {
     }
 }
 
+pub(crate) fn is_openmp_library(file_name: &str) -> bool {
+    names::kind_of(file_name) == Kind::Library(Category::Omp)
+}
+
 /// Sorts the modules and the samples of a run into categories.
 pub(crate) struct Classifier<'a> {
     run: &'a Run,

@@ -244,7 +244,7 @@ impl Merger {
                     ..unnamed
                 }));
             }
-            self.run.locations.push(Location { module, frames });
+            self.run.locations.push(Location { module, offset: *offset, frames });
         }
         Some(())
     }

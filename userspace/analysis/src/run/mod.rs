@@ -4,6 +4,7 @@ mod locate;
 mod merge;
 mod node;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use bprof_recording::{
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::openmp::{self, Estimate, Region};
 use node::chunks;
 
 /// Why a run cannot be read.
@@ -85,6 +87,8 @@ pub struct Run {
     /// Of the selected threads only.
     pub(crate) samples: Vec<SampleCount>,
     pub(crate) waits: Vec<WaitCount>,
+    /// The parallel regions that were sampled while they were not traced.
+    pub(crate) estimates: BTreeMap<Region, Estimate>,
 }
 
 #[derive(Debug)]
@@ -141,6 +145,7 @@ pub(crate) struct Module {
 #[derive(Debug)]
 pub(crate) struct Location {
     pub(crate) module: usize,
+    pub(crate) offset: u64,
     /// The compiled function, then those inlined into it. Never empty.
     pub(crate) frames: Vec<Arc<Frame>>,
 }
@@ -213,7 +218,9 @@ impl Run {
             let recorded = node::read(&path, merger.window())?;
             merger.add(recorded).ok_or(Error::Inconsistent(path))?;
         }
-        merger.finish()
+        let mut run = merger.finish()?;
+        openmp::place_workers(&mut run)?;
+        Ok(run)
     }
 
     /// The locations of a stack, innermost first.

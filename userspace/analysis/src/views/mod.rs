@@ -5,6 +5,8 @@ pub mod functions;
 pub mod io;
 pub mod libraries;
 pub mod mpi;
+pub mod openmp;
+pub mod openmp_stats;
 pub mod sites;
 pub mod stacks;
 pub mod summary;

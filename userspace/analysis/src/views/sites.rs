@@ -37,9 +37,7 @@ pub fn compute(run: &Run, set: &'static str) -> Result<Table<Row>, Error> {
         let function = &run.functions[call.function];
         if function.set == set {
             let (entry, _) = call.values(run);
-            let stack = entry
-                .size("site")
-                .and_then(|id| run.node_of(call.thread).stack(id.try_into().ok()?));
+            let stack = entry.stack(run.node_of(call.thread), "site");
             let site = run.locations_of(stack).next().and_then(|location| location.frames.last());
             let (totals, bytes) = totals.entry((&function.name, site)).or_default();
             totals.add(call);

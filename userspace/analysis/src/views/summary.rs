@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Table, categories, functions};
 use crate::run::Thread;
-use crate::statistics::percent;
+use crate::statistics::{CallTotals, percent};
 use crate::{Error, Run, calls, notes};
 
 /// The run as a whole.
@@ -84,18 +84,20 @@ pub struct CallTotal {
 
 /// One row.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    let mut totals = vec![(0, 0.0); run.functions.len()];
-    calls::replay(run, |call| {
-        let (count, time_s) = &mut totals[call.function];
-        (*count, *time_s) = (*count + 1, *time_s + call.seconds());
-    })?;
+    let mut totals = Vec::<CallTotals>::new();
+    let paths = calls::replay(run, |call| {
+        totals.resize(totals.len().max(call.path + 1), CallTotals::default());
+        totals[call.path].add(call);
+    })?
+    .paths;
     let mut by_name = BTreeMap::<&str, CallTotal>::new();
-    for (function, (count, time_s)) in
-        run.functions.iter().zip(totals).filter(|(_, (count, _))| *count > 0)
+    for (path, CallTotals { count, time_s, .. }) in
+        totals.into_iter().enumerate().filter(|(_, total)| total.count > 0)
     {
-        let total = by_name
-            .entry(&function.name)
-            .or_insert_with(|| CallTotal { name: function.name.clone(), ..CallTotal::default() });
+        let total = by_name.entry(paths.label(path)).or_insert_with(|| CallTotal {
+            name: paths.label(path).into(),
+            ..CallTotal::default()
+        });
         (total.count, total.time_s) = (total.count + count, total.time_s + time_s);
     }
     let mut calls: Vec<_> = by_name.into_values().collect();

@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Table;
-use crate::calls::{self, Paths};
 use crate::statistics::Statistics;
-use crate::{Error, Run, notes};
+use crate::{Error, Run, calls, notes};
 
 /// The calls of one function under one chain of callers. At depth 0 it is the thread's life.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -49,62 +48,77 @@ struct Totals {
     partial: u64,
 }
 
-/// Each main thread, and each other thread that made a traced call, in pre-order.
+/// In pre-order: each main thread, and each other thread that made a call of its own. A worker's
+/// part in a parallel region is under the thread that started the region.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
     let mut totals = Vec::<Totals>::new();
-    let Paths { paths, .. } = calls::replay(run, |call| {
+    let scopes = calls::replay(run, |call| {
         totals.resize(totals.len().max(call.path + 1), Totals::default());
         totals[call.path].times.add(call.seconds());
         totals[call.path].partial += u64::from(call.is_partial);
     })?;
-    let mut children = FxHashMap::<(usize, Option<usize>), Vec<usize>>::default();
-    for (index, _) in totals.iter().enumerate().filter(|(_, total)| total.times.count > 0) {
-        children.entry((paths[index].thread, paths[index].caller)).or_default().push(index);
+    let paths = &scopes.paths.paths;
+    totals.resize(paths.len(), Totals::default());
+    // A path's parent is its caller, or else its thread.
+    let mut children = FxHashMap::<Result<usize, usize>, Vec<usize>>::default();
+    for (index, path) in paths.iter().enumerate() {
+        children.entry(path.caller.ok_or(path.thread)).or_default().push(index);
     }
+    children.values_mut().for_each(|below| below.sort_by_key(|&index| paths[index].thread));
 
+    let mut roots: Vec<_> = (0..run.threads.len())
+        .filter(|&thread| run.threads[thread].number == 0 || children.contains_key(&Err(thread)))
+        .collect();
+    roots.sort_by_key(|&thread| {
+        (
+            run.process_of(thread).record.rank.is_none(),
+            run.process_of(thread).record.rank,
+            run.threads[thread].process,
+        )
+    });
     let (mut rows, shed) = (Vec::new(), notes::shed(run));
-    for process in run.selected_processes() {
-        for &index in &process.selected_threads {
-            let (thread, life) = (&run.threads[index], run.life_of(index));
-            if life.is_empty() || (thread.number > 0 && !children.contains_key(&(index, None))) {
-                continue;
-            }
-            let mut root = Totals::default();
-            root.times.add(life.end.since(life.start).seconds());
-            let mut pending = vec![None];
-            while let Some(path) = pending.pop() {
-                let below = children.get(&(index, path)).map_or(&[][..], Vec::as_slice);
-                pending.extend(below.iter().rev().copied().map(Some));
-                let below_s: f64 = below.iter().map(|&child| totals[child].times.sum).sum();
-                let Totals { times, partial } = path.map_or(root, |path| totals[path]);
-                let name = path
-                    .map_or(&process.record.name, |path| &run.functions[paths[path].function].name);
-                let shed = shed.get(name.as_str()).and_then(|shed| {
-                    shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process))
-                });
-                rows.push(Row {
-                    rank: process.record.rank,
-                    thread: thread.number,
-                    depth: path.map_or(0, |path| paths[path].depth),
-                    name: name.clone(),
-                    count: times.count,
-                    sum_s: times.sum,
-                    mean_s: times.mean(),
-                    min_s: times.min,
-                    max_s: times.max,
-                    stddev_s: times.deviation(),
-                    self_pct: if times.sum > 0.0 {
-                        (100.0 * (1.0 - below_s / times.sum)).max(0.0)
-                    } else {
-                        0.0
-                    },
-                    partial,
-                    shed_at_s: shed.map(|(_, time)| time.seconds()),
-                    pid: process.record.pid,
-                    tid: thread.record.tid,
-                });
-            }
+    let mut pending: Vec<Result<usize, usize>> = roots.into_iter().rev().map(Err).collect();
+    while let Some(node) = pending.pop() {
+        let below = children.get(&node).map_or(&[][..], Vec::as_slice);
+        pending.extend(below.iter().rev().copied().map(Ok));
+        let index = node.map_or_else(|thread| thread, |path| paths[path].thread);
+        let (thread, process, life) =
+            (&run.threads[index], run.process_of(index), run.life_of(index));
+        let lifetime =
+            (thread.is_selected && !life.is_empty()).then(|| life.end.since(life.start).seconds());
+        let Totals { times, partial } = node
+            .map_or(Totals { times: lifetime.into_iter().collect(), partial: 0 }, |path| {
+                totals[path]
+            });
+        if times.count == 0 {
+            continue;
         }
+        let below_s: f64 = below.iter().map(|&child| totals[child].times.sum).sum();
+        let name = node.map_or(process.record.name.as_str(), |path| scopes.paths.label(path));
+        let shed = shed
+            .get(name)
+            .and_then(|shed| shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process)));
+        rows.push(Row {
+            rank: process.record.rank,
+            thread: thread.number,
+            depth: node.map_or(0, |path| paths[path].depth),
+            name: name.into(),
+            count: times.count,
+            sum_s: times.sum,
+            mean_s: times.mean(),
+            min_s: times.min,
+            max_s: times.max,
+            stddev_s: times.deviation(),
+            self_pct: if times.sum > 0.0 {
+                (100.0 * (1.0 - below_s / times.sum)).max(0.0)
+            } else {
+                0.0
+            },
+            partial,
+            shed_at_s: shed.map(|(_, time)| time.seconds()),
+            pid: process.record.pid,
+            tid: thread.record.tid,
+        });
     }
     let partial = rows.iter().map(|row| row.partial).sum();
     Ok(Table::of_calls("tree", run, rows, partial))

@@ -35,6 +35,8 @@ pub(crate) enum Event<'a> {
     /// With no stack, it is at the same place as an earlier one.
     Wait(Option<Stack<'a>>),
     Resume,
+    /// The stack of the call whose entry is next.
+    CallStack(Stack<'a>),
 }
 
 /// An entry or an exit, or something that goes with one.
@@ -107,6 +109,7 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_HANDLE => Event::Handle(from_bytes(data)?),
         event_kind::EVENT_WAIT => Event::Wait(Some(stack(data)?)),
         event_kind::EVENT_WAIT_AGAIN => Event::Wait(None),
+        event_kind::EVENT_CALL_STACK => Event::CallStack(stack(data)?),
         event_kind::EVENT_RESUME => Event::Resume,
         event_kind::EVENT_SAMPLE => Event::Sample(stack(data)?),
         event_kind::EVENT_COPY => Event::Copy(copy(data)?),

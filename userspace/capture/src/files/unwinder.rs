@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
 
 use bprof_binary::unwind::{self, Code, Outcome, Registers, Target};
-use bprof_recording::{Completeness, ModuleId, Nanos, Sample, ThreadId};
+use bprof_recording::{Completeness, ModuleId, Nanos, Sample, ThreadId, Ticket};
 use rustc_hash::FxHashMap;
 
 use super::{AddressSpace, Modules};
@@ -36,6 +36,8 @@ pub(crate) enum Unwinding {
 pub(crate) enum Destination {
     Sample(ThreadId, Nanos),
     Wait(WaitStack),
+    /// A call's value, which has this ticket.
+    Ticket(u32),
 }
 
 impl Destination {
@@ -51,6 +53,11 @@ impl Destination {
             Self::Sample(thread, time) => {
                 sink.lock().sample(thread, Sample { time, stack, completeness })
             }
+            Self::Ticket(id) => sink.lock().records().tickets.push(Ticket {
+                id,
+                size: Some(stack.0.into()),
+                ..Ticket::default()
+            }),
             Self::Wait(shared) => drop(shared.set((stack, completeness))),
         }
     }

@@ -13,6 +13,7 @@ use crate::sink::Sink;
 /// The probes of one file in one process.
 pub(super) struct Attachment {
     slot: u16,
+    tag: u32,
     probes: Vec<Probe>,
     /// Where they are attached one by one, in the order of [`links::in_attach_order`].
     links: Vec<Link>,
@@ -45,46 +46,24 @@ impl<'a> Attacher<'a> {
         let probes = links::in_attach_order(probes);
         let old = match old {
             Some(old) if old.probes == probes => return Some(old),
-            Some(old) if !self.bpf.uprobe_multi && is_subset(&probes, &old.probes) => {
-                return Some(self.keep_only(old, probes));
+            Some(old) if !self.bpf.uprobe_multi && old.links.len() == old.probes.len() => {
+                return Some(self.adjust(old, pid, module, &probes));
             }
             old => old,
         };
-        let complain = |problem: String| {
-            self.sink.notice(
-                NoticeKind::Tracing,
-                None,
-                format!("{} is not traced in process {pid}: {problem}.", module.name()),
-            );
-        };
-        let slot = old.as_ref().map(|old| old.slot).or_else(|| self.free_slots.pop());
-        let (Some(slot), Some(binary)) = (slot, &module.binary) else {
-            complain("16,383 files are, which is the limit".into());
+        let Some(slot) = old.as_ref().map(|old| old.slot).or_else(|| self.free_slots.pop()) else {
+            self.complain(pid, module, "the limit of 16,383 traced files is reached");
             return None;
         };
         self.tags += 1;
-        let tag = u64::from(self.tags) << 32 | u64::from(slot) << 16;
-        let tagged: Vec<_> =
-            probes.iter().map(|probe| Probe { cookie: tag | probe.cookie, ..*probe }).collect();
         let mut links = Vec::new();
-        match links::attach(
-            self.bpf,
-            &self.bpf.programs().on_call,
-            pid,
-            &binary.proc_path(),
-            &tagged,
-            &mut links,
-        ) {
-            Ok(()) => self.bpf.set_link_slot(slot, self.tags, pid),
-            Err(error) => {
-                if !proc::live_threads(pid).is_empty() {
-                    complain(format!("{error:#}"));
-                }
-                self.closer.close(std::mem::take(&mut links));
-            }
+        if self.attach(pid, module, (slot, self.tags), &probes, &mut links) {
+            self.bpf.set_link_slot(slot, self.tags, pid);
+        } else {
+            self.closer.close(std::mem::take(&mut links));
         }
         self.closer.close(old.map(|old| old.links).unwrap_or_default());
-        Some(Attachment { slot, probes, links })
+        Some(Attachment { slot, tag: self.tags, probes, links })
     }
 
     pub(super) fn detach(&mut self, attachment: Attachment) {
@@ -93,21 +72,67 @@ impl<'a> Attacher<'a> {
         self.closer.close(attachment.links);
     }
 
-    fn keep_only(&mut self, old: Attachment, probes: Vec<Probe>) -> Attachment {
-        let wanted: FxHashSet<_> = probes.iter().map(|probe| probe.cookie).collect();
-        let (kept, dropped): (Vec<_>, Vec<_>) =
-            old.probes.iter().zip(old.links).partition(|(probe, _)| wanted.contains(&probe.cookie));
+    /// Where probes are attached one by one, it is far quicker to change only those that differ.
+    fn adjust(
+        &mut self,
+        old: Attachment,
+        pid: u32,
+        module: &Module,
+        wanted: &[Probe],
+    ) -> Attachment {
+        let cookies =
+            |probes: &[Probe]| probes.iter().map(|probe| probe.cookie).collect::<FxHashSet<_>>();
+        let (had, wants) = (cookies(&old.probes), cookies(wanted));
+        let (kept, dropped): (Vec<_>, Vec<_>) = old
+            .probes
+            .into_iter()
+            .zip(old.links)
+            .partition(|(probe, _)| wants.contains(&probe.cookie));
+        let (mut probes, mut links): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
         // Entries go first: they are what costs, and each detach takes its turn.
         self.closer.close(dropped.into_iter().rev().map(|(_, link)| link).collect());
-        Attachment {
-            slot: old.slot,
-            probes,
-            links: kept.into_iter().map(|(_, link)| link).collect(),
+        let added: Vec<_> =
+            wanted.iter().filter(|probe| !had.contains(&probe.cookie)).copied().collect();
+        self.attach(pid, module, (old.slot, old.tag), &added, &mut links);
+        probes.extend(added);
+        Attachment { probes, links, ..old }
+    }
+
+    /// Returns whether all were attached.
+    fn attach(
+        &self,
+        pid: u32,
+        module: &Module,
+        (slot, tag): (u16, u32),
+        probes: &[Probe],
+        links: &mut Vec<Link>,
+    ) -> bool {
+        let Some(binary) = &module.binary else { return false };
+        let tagged: Vec<_> = probes
+            .iter()
+            .map(|probe| Probe {
+                cookie: u64::from(tag) << 32 | u64::from(slot) << 16 | probe.cookie,
+                ..*probe
+            })
+            .collect();
+        let attached = links::attach(
+            self.bpf,
+            &self.bpf.programs().on_call,
+            pid,
+            &binary.proc_path(),
+            &tagged,
+            links,
+        );
+        attached.inspect_err(|error| self.complain(pid, module, &format!("{error:#}"))).is_ok()
+    }
+
+    fn complain(&self, pid: u32, module: &Module, problem: &str) {
+        if !proc::live_threads(pid).is_empty() {
+            self.sink.notice(
+                NoticeKind::Tracing,
+                None,
+                format!("{} is not fully traced in process {pid}: {problem}.", module.name()),
+            );
         }
     }
-}
-
-fn is_subset(probes: &[Probe], of: &[Probe]) -> bool {
-    let known: FxHashSet<_> = of.iter().map(|probe| probe.cookie).collect();
-    probes.iter().all(|probe| known.contains(&probe.cookie))
 }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use bprof_binary::FileOffset;
 use bprof_binary::x86::Text;
 use bprof_recording::{self as recording, FunctionId, ModuleId, NoticeKind};
 use libbpf_rs::{MapCore, MapFlags};
@@ -11,7 +12,7 @@ use super::budget::Indispensable;
 use super::cost::Costs;
 use super::links::Probe;
 use super::matching::{self, Match};
-use super::set::ProbeSet;
+use super::set::{Found, ProbeSet};
 use super::sites::{self, Planned, Returns, Trap};
 use super::value::Reading;
 use crate::bpf::types::{self, site_role, value_type};
@@ -36,6 +37,7 @@ pub(super) struct Catalog<'a> {
     /// The indices of the sets that have matched anything so far.
     pub(super) matched_sets: FxHashSet<usize>,
     targets: FxHashMap<(ModuleId, bool), Rc<[Target]>>,
+    bodies: FxHashMap<(ModuleId, u64), Option<Rc<Target>>>,
     probes: FxHashMap<(FunctionId, Returns), Vec<Probe>>,
     readings: FxHashMap<Vec<u8>, u16>,
     sites: u32,
@@ -48,9 +50,20 @@ impl<'a> Catalog<'a> {
         sets: &'a [ProbeSet],
         indispensable: Indispensable,
     ) -> Self {
-        let (matched_sets, targets, probes, readings) = Default::default();
+        let (matched_sets, targets, bodies, probes, readings) = Default::default();
         // Site 0 stays empty, for the probes that only measure their own cost.
-        Self { bpf, sink, sets, indispensable, matched_sets, targets, probes, readings, sites: 1 }
+        Self {
+            bpf,
+            sink,
+            sets,
+            indispensable,
+            matched_sets,
+            targets,
+            bodies,
+            probes,
+            readings,
+            sites: 1,
+        }
     }
 
     /// The functions of `module` that the sets ask for.
@@ -60,10 +73,27 @@ impl<'a> Catalog<'a> {
         }
         let (matches, sets) = matching::find(self.sets, module, is_executable);
         self.matched_sets.extend(sets);
-        let targets: Rc<[Target]> =
-            matches.into_iter().map(|found| Target { id: self.declare(&found), found }).collect();
+        let targets: Rc<[Target]> = matches
+            .into_iter()
+            .map(|found| Target { id: self.declare(&found, 0, 0), found })
+            .collect();
         self.targets.insert((module.id, is_executable), targets.clone());
         targets
+    }
+
+    /// The function at `offset` of `module`, which a value of this `kind` points at.
+    pub(super) fn body(&mut self, module: &Module, offset: u64, kind: Found) -> Option<Rc<Target>> {
+        if let Some(known) = self.bodies.get(&(module.id, offset)) {
+            return known.clone();
+        }
+        let address = module.binary.as_ref()?.address_of(FileOffset(offset))?;
+        let size =
+            module.table().function_at(address).map_or(1, |function| function.end.0 - address.0);
+        let site = self.sink.stack([(module.id, offset)].into_iter());
+        let target = matching::body(self.sets, module, address, kind)
+            .map(|found| Rc::new(Target { id: self.declare(&found, site.0, size), found }));
+        self.bodies.insert((module.id, offset), target.clone());
+        target
     }
 
     /// The probes for some targets of `module`.
@@ -109,7 +139,7 @@ impl<'a> Catalog<'a> {
         all
     }
 
-    fn declare(&self, found: &Match) -> FunctionId {
+    fn declare(&self, found: &Match, site: u32, size: u64) -> FunctionId {
         let set = &self.sets[found.set];
         let [entry, exit] = found
             .readings
@@ -118,9 +148,12 @@ impl<'a> Catalog<'a> {
         let record = recording::Function {
             name: found.name.clone(),
             set: set.name.clone(),
-            outermost_only: set.outermost_only,
+            outermost_only: set.outermost_only && !found.is_body,
             entry,
             exit,
+            role: found.role.clone(),
+            site,
+            size,
         };
         let id = self.sink.lock().function(record);
         // Without it, a new communicator would be taken for the freed one whose handle it has.
@@ -141,12 +174,17 @@ impl<'a> Catalog<'a> {
         let read = |role: site_role, reading: &Reading| {
             if planned.site.roles & role.0 as u8 == 0 { 0 } else { reading.len() }
         };
+        let sends_stack =
+            read(site_role::SITE_ENTERS, entry) > 0 && entry.has(value_type::VALUE_STACK);
         let site = types::site {
+            roles: planned.site.roles
+                | if sends_stack { site_role::SITE_SENDS_STACK.0 as u8 } else { 0 },
             function: target.id.0,
             file: module.id.0,
             cost_ns: costs.of(
                 planned.trap,
                 read(site_role::SITE_ENTERS, entry) + read(site_role::SITE_EXITS, exit),
+                sends_stack,
             ),
             entry_reading: self.load_reading(entry)?,
             exit_reading: self.load_reading(exit)?,

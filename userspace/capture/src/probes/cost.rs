@@ -15,6 +15,7 @@ use crate::proc;
 /// The measured probes send nothing. These are the rest of the BPF program's work.
 const EVENT_NS: u32 = 120;
 const VALUE_NS: u32 = 25;
+const STACK_NS: u32 = 1000;
 const BATCHES: usize = 9;
 const CALLS_PER_BATCH: u32 = 20;
 
@@ -73,13 +74,13 @@ impl Costs {
     }
 
     /// The cost of one hit that reads this many values.
-    pub(super) fn of(self, trap: Trap, values: usize) -> u32 {
+    pub(super) fn of(self, trap: Trap, values: usize, sends_stack: bool) -> u32 {
         let trap_ns = match trap {
             Trap::Emulated => self.emulated,
             Trap::Stepped => self.stepped,
             Trap::Return => self.returning,
         };
-        trap_ns + EVENT_NS + VALUE_NS * values as u32
+        trap_ns + EVENT_NS + VALUE_NS * values as u32 + STACK_NS * u32::from(sends_stack)
     }
 }
 

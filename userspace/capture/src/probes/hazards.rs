@@ -96,7 +96,7 @@ impl Usages<'_> {
         let uses = self.0.get(&found.set).into_iter().flat_map(|usage| &usage.uses);
         let (name, mut imports) =
             (plain_name(&found.name), uses.flat_map(|by| &by.functions).peekable());
-        imports.peek().is_none() || imports.any(|import| *import == name)
+        found.is_body || imports.peek().is_none() || imports.any(|import| *import == name)
     }
 }
 

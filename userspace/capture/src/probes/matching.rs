@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bprof_binary::{Address, Binary, Symbol, SymbolKind, demangle, without_parameters, x86};
 use rustc_hash::FxHashSet;
 
-use super::set::ProbeSet;
+use super::set::{Found, ProbeSet};
 use super::value::Reading;
 use crate::files::Module;
 
@@ -17,6 +17,9 @@ pub(super) struct Match {
     /// The index of its set.
     pub(super) set: usize,
     pub(super) address: Address,
+    pub(super) role: String,
+    /// Whether a value pointed at it, as opposed to its having a symbol that matches.
+    pub(super) is_body: bool,
     /// At the entry and at the exit.
     pub(super) readings: [Reading; 2],
 }
@@ -76,12 +79,42 @@ pub(super) fn find(
                     name: name.to_string(),
                     set: index,
                     address,
+                    role: set.functions[entry].role.clone(),
+                    is_body: false,
                     readings: readings.clone(),
                 });
             }
         }
     }
     (matches, matched_sets)
+}
+
+/// The function at `address` of `module`, which a value of this `kind` points at.
+pub(super) fn body(
+    sets: &[ProbeSet],
+    module: &Module,
+    address: Address,
+    kind: Found,
+) -> Option<Match> {
+    sets.iter().enumerate().find_map(|(index, set)| {
+        let functions = set.functions.iter().find(|functions| functions.found_as == Some(kind))?;
+        let (name, readings) = (
+            format!("{}+{:#x}", module.name(), address.0),
+            set.readings(functions, "", &|_| false).ok()?,
+        );
+        let name = format!(
+            "{} {name}",
+            if kind == Found::Region { "the region at" } else { "the task at" }
+        );
+        Some(Match {
+            name,
+            set: index,
+            address,
+            role: functions.role.clone(),
+            is_body: true,
+            readings,
+        })
+    })
 }
 
 /// Says that a user's set matches nothing in `modules`, and what they may have meant.

@@ -19,5 +19,6 @@ pub(crate) use budget::{Budget, Indispensable};
 pub(crate) use listing::check_matches;
 pub use listing::{Listed, Program, list};
 pub(crate) use loader::wanted_libraries;
+pub(crate) use set::Found;
 pub use set::ProbeSet;
 pub(crate) use tracer::{Cause, Surroundings, Tracing, run_tracer};

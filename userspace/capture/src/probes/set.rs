@@ -11,8 +11,9 @@ use super::pattern::Patterns;
 use super::value::{Items, Mistake, Reading, Values};
 use crate::{Error, Invoker};
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("mpi", include_str!("../../../../probes/mpi.toml")),
+    ("openmp", include_str!("../../../../probes/openmp.toml")),
     ("io", include_str!("../../../../probes/io.toml")),
     ("locks", include_str!("../../../../probes/locks.toml")),
     ("memory", include_str!("../../../../probes/memory.toml")),
@@ -89,13 +90,26 @@ pub(super) struct Hazard {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Functions {
+    #[serde(default)]
     pub(super) symbols: Patterns,
+    /// In place of symbols: the functions that values of this kind point at.
+    pub(super) found_as: Option<Found>,
+    #[serde(default)]
+    pub(super) role: String,
     #[serde(default)]
     entry: Values,
     entry_items: Option<Items>,
     #[serde(default)]
     exit: Values,
     exit_items: Option<Items>,
+}
+
+/// The kinds of value that point at a function to probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Found {
+    Region,
+    Task,
 }
 
 impl ProbeSet {
@@ -213,6 +227,15 @@ impl ProbeSet {
             (error.span().unwrap_or_default().start, error.message().trim().replace('\n', ", "))
         };
         let mut set: Self = toml::from_str(text).map_err(mistake).map_err(at_line)?;
+        if set
+            .functions
+            .iter()
+            .any(|functions| functions.symbols.is_empty() && functions.found_as.is_none())
+        {
+            return Err(Error::ProbeSet(format!(
+                "{file}: a [[function]] has no `symbols`; give the names of its functions"
+            )));
+        }
         for functions in &set.functions {
             for has_symbols in [false, true] {
                 set.readings(functions, "", &|_| has_symbols).map_err(at_line)?;

@@ -1,5 +1,6 @@
 //! The thread that keeps each process's probes in step with the files that it maps.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -10,11 +11,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attachments::{Attacher, Attachment};
 use super::budget::Indispensable;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Target};
 use super::cost::Costs;
 use super::hazards::Clients;
 use super::sites::Returns;
-use super::{ProbeSet, links, loader, matching};
+use super::{Found, ProbeSet, links, loader, matching};
 use crate::bpf::Bpf;
 use crate::bpf::types::value_type;
 use crate::files::{AddressSpace, Module, Modules, Unwinding};
@@ -46,6 +47,13 @@ pub(crate) enum Tracing {
     Scan(Arc<Image>, Cause),
     /// These functions cost this process too much.
     Shed(Arc<Image>, Vec<FunctionId>),
+    /// A thread is about to have the function at this address run, and may be waiting for its probes.
+    Body {
+        image: Arc<Image>,
+        tid: u32,
+        address: u64,
+        kind: Found,
+    },
     Exited(ProcessId),
     /// Dropped once everything sent before it is done.
     Marker(Arc<()>),
@@ -70,6 +78,8 @@ struct Traced {
     pid: u32,
     loads: FxHashSet<(ModuleId, bool)>,
     files: FxHashMap<ModuleId, Attachment>,
+    /// The outlined functions that it has run so far.
+    bodies: FxHashMap<ModuleId, Vec<Rc<Target>>>,
     /// The files whose return probes rest on what the program imports.
     vouched_for: FxHashSet<ModuleId>,
     loaders: FxHashMap<ModuleId, Vec<Link>>,
@@ -117,6 +127,10 @@ pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
                         .for_each(|function| _ = traced.shed.entry(function).or_default());
                     tracer.update_probes(traced, &image, &space);
                 }
+            }
+            Ok(Tracing::Body { image, tid, address, kind }) => {
+                tracer.add_body(processes.entry(image.process).or_default(), &image, address, kind);
+                tracer.with.bpf.release(tid);
             }
             Ok(Tracing::Exited(process)) => {
                 put_off.remove(&process);
@@ -179,6 +193,20 @@ impl Tracer<'_> {
             .for_each(|(tid, pause)| self.tell_follower(Following::Resume(tid, pause)));
     }
 
+    fn add_body(&mut self, traced: &mut Traced, image: &Arc<Image>, address: u64, kind: Found) {
+        if image.space.lock().as_ref().is_none_or(|space| space.place(address).is_none()) {
+            self.scan(traced, image, Cause::CodeMapped);
+        }
+        let Some(space) = image.space.lock().clone() else { return };
+        let Some((module, offset)) = space.place(address) else { return };
+        let Some(body) = self.catalog.body(module, offset, kind) else { return };
+        let bodies = traced.bodies.entry(module.id).or_default();
+        if bodies.iter().all(|known| known.id != body.id) {
+            bodies.push(body);
+            self.update_probes(traced, image, &space);
+        }
+    }
+
     fn record_loads(&self, traced: &mut Traced, process: ProcessId, space: &AddressSpace) {
         for module in space.files() {
             let is_executable = Some(module.id) == space.executable;
@@ -224,7 +252,13 @@ impl Tracer<'_> {
         let Surroundings { bpf, sink, sets, .. } = self.with;
         let mut has_runtime = false;
         for module in space.files() {
-            let targets = self.catalog.targets(module, Some(module.id) == space.executable);
+            let named = self.catalog.targets(module, Some(module.id) == space.executable);
+            let bodies = traced.bodies.get(&module.id).cloned().unwrap_or_default();
+            // A function that the user asked for by name already has its probes.
+            let bodies = bodies.iter().map(AsRef::as_ref).filter(|body: &&Target| {
+                named.iter().all(|target| target.found.address != body.found.address)
+            });
+            let targets: Vec<_> = named.iter().chain(bodies).collect();
             if targets.is_empty() {
                 continue;
             }
@@ -232,7 +266,7 @@ impl Tracer<'_> {
                 self.clients.usages(sets, space, targets.iter().map(|target| &target.found));
             has_runtime |= usages.has_runtime();
             // Attaching and detaching probes one by one takes too long to do it for unused ones.
-            let wanted = targets.iter().filter(|target| {
+            let wanted = targets.iter().copied().filter(|target| {
                 !traced.shed.contains_key(&target.id)
                     && (bpf.uprobe_multi || usages.may_call(&target.found))
             });
@@ -260,7 +294,7 @@ impl Tracer<'_> {
                 wanted.iter().any(|&(_, returns)| returns == Returns::Vouched).then_some(module.id),
             );
             if is_new && !traced.is_on_time {
-                for set in targets.iter().map(|target| target.found.set).collect::<FxHashSet<_>>() {
+                for set in named.iter().map(|target| target.found.set).collect::<FxHashSet<_>>() {
                     sink.notice(
                         NoticeKind::AttachedLate,
                         Some(image.process),

@@ -133,6 +133,9 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
         let kinds = [
             ("caller", value_type::VALUE_CODE),
             ("code", value_type::VALUE_CODE),
+            ("stack", value_type::VALUE_STACK),
+            ("region", value_type::VALUE_REGION),
+            ("task", value_type::VALUE_TASK),
             ("file", value_type::VALUE_FILE),
             ("datatype", value_type::VALUE_DATATYPE),
             ("communicator", value_type::VALUE_COMMUNICATOR),
@@ -155,7 +158,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             communicator: whole(operand_source::SOURCE_NONE),
             r#type: kind.0,
         };
-        if word == "caller" {
+        if matches!(word, "caller" | "stack") {
             value.operand = whole(operand_source::SOURCE_RETURN_ADDRESS);
         } else if !self.takes("unknown") {
             value.operand = self.operand()?;

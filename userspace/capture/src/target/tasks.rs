@@ -52,7 +52,7 @@ impl<'a> Tasks<'a> {
             Some(thread) => ThreadId(thread.id),
             None => {
                 let name = proc::status(tid).map(|status| status.name).unwrap_or_default();
-                self.add_thread(pid, tid, name, Nanos(0))
+                self.add_thread(pid, tid, name, Nanos(0), 0)
             }
         }
     }
@@ -65,7 +65,14 @@ impl<'a> Tasks<'a> {
             .then(|| self.thread(pid, tid))
     }
 
-    pub(crate) fn forked(&mut self, parent: u32, pid: u32, tid: u32, name: String, time: Nanos) {
+    pub(crate) fn forked(
+        &mut self,
+        (parent, creator_tid): (u32, u32),
+        pid: u32,
+        tid: u32,
+        name: String,
+        time: Nanos,
+    ) {
         // A thread that was created during the attach is both listed and reported.
         if self
             .threads
@@ -80,7 +87,7 @@ impl<'a> Tasks<'a> {
             let process = self.new_process(pid, inherited.unwrap_or_default());
             *self.set_process(process).space.lock() = space;
         }
-        self.add_thread(pid, tid, name, time);
+        self.add_thread(pid, tid, name, time, creator_tid);
     }
 
     pub(crate) fn executed(
@@ -104,7 +111,7 @@ impl<'a> Tasks<'a> {
             for tid in others.map(|thread| thread.tid).collect::<Vec<_>>() {
                 self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
             }
-            self.add_thread(pid, pid, name, time);
+            self.add_thread(pid, pid, name, time, 0);
         }
     }
 
@@ -144,11 +151,26 @@ impl<'a> Tasks<'a> {
         image
     }
 
-    fn add_thread(&mut self, pid: u32, tid: u32, name: String, start: Nanos) -> ThreadId {
+    fn add_thread(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        name: String,
+        start: Nanos,
+        creator_tid: u32,
+    ) -> ThreadId {
         let (id, process) = (self.thread_count, self.image(pid).process.0);
         self.thread_count += 1;
-        let thread =
-            Thread { id, process, tid, name, start_ns: start.0, end_ns: None, cpu_ns: None };
+        let thread = Thread {
+            id,
+            process,
+            tid,
+            name,
+            start_ns: start.0,
+            end_ns: None,
+            cpu_ns: None,
+            creator_tid,
+        };
         self.sink.lock().records().threads.push(thread.clone());
         self.threads.insert(tid, thread);
         ThreadId(id)

@@ -4,6 +4,7 @@ mod calls;
 mod grid;
 mod names;
 mod numbers;
+mod openmp;
 mod samples;
 mod summary;
 mod tree;

@@ -119,7 +119,9 @@ fn functions(row: &Row, width: usize) -> String {
 }
 
 fn calls(row: &Row, width: usize) -> String {
-    let calls = row.highlights.calls.iter().take(CALLS);
+    // An implicit task only repeats its region.
+    let calls =
+        row.highlights.calls.iter().filter(|call| call.name != "ompt_implicit_task").take(CALLS);
     let lines = calls.map(|call| vec![time(call.time_s), count(call.count), call.name.clone()]);
     let columns =
         [("Wall time", Kind::Number), ("Calls", Kind::Number), ("Traced function", Kind::Function)];

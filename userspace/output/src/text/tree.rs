@@ -19,9 +19,15 @@ impl Text for Row {
             ("Max", Kind::Detail),
             ("Stddev", Kind::Detail),
         ];
-        let cells = |row: &Self| {
-            let name =
-                format!("{:indent$}{}", "", row.name, indent = 2 * row.depth.min(64) as usize);
+        let cells = |row: &Self, root: u32| {
+            let whose =
+                if row.thread == root { String::new() } else { format!(" #{}", row.thread) };
+            let name = format!(
+                "{:indent$}{}{whose}",
+                "",
+                row.name,
+                indent = 2 * row.depth.min(64) as usize
+            );
             let calls = marked_count(row.count, row.partial, row.shed_at_s);
             let times = [row.mean_s, row.min_s, row.max_s, row.stddev_s].map(time);
             [&[name, calls, time(row.sum_s), percent(row.self_pct)][..], &times].concat()
@@ -31,7 +37,7 @@ impl Text for Row {
             let process = rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}"));
             format!(
                 "{process}, thread {thread} (tid {tid})\n{}",
-                grid::render(&columns, rows.iter().map(cells), width)
+                grid::render(&columns, rows.iter().map(|row| cells(row, thread)), width)
             )
         });
         threads.collect::<Vec<_>>().join("\n")

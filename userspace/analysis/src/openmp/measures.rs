@@ -1,0 +1,70 @@
+//! The totals that tracing gives, for each region and each thread.
+
+use std::collections::BTreeMap;
+
+use bprof_recording::Nanos;
+
+use super::{Construct, Region};
+use crate::statistics::Statistics;
+
+/// One thread's part in a region, in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Share {
+    pub(crate) work: f64,
+    pub(crate) wait: f64,
+}
+
+/// All runs of one region.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RegionMeasures {
+    /// A location in its body, and the stack that first started it.
+    pub(crate) body: u32,
+    pub(crate) fork: Option<u32>,
+    pub(crate) count: u64,
+    pub(crate) largest_team: usize,
+    /// These cover the runs that could be measured.
+    pub(crate) time: f64,
+    pub(crate) threads: BTreeMap<usize, Share>,
+    /// The sums, over those runs, of the mean and of the most work of a thread.
+    pub(crate) mean_work: f64,
+    pub(crate) most_work: f64,
+}
+
+/// What one thread did. Times are in seconds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ThreadMeasures {
+    pub(crate) constructs: BTreeMap<Construct, Statistics>,
+    /// Its work in each implicit task.
+    pub(crate) work: Statistics,
+    /// The times between its outermost regions: serial if it starts them, and otherwise idle.
+    pub(crate) between: Statistics,
+    pub(crate) is_master: bool,
+    /// When it first entered a region, and last left one.
+    pub(crate) first: Option<Nanos>,
+    pub(crate) last: Option<Nanos>,
+    pub(crate) requested_threads: Statistics,
+    pub(crate) fork_arguments: Statistics,
+    /// Whether it called GCC's entry points, for which the compiler inlines several constructs.
+    pub(crate) uses_gomp: bool,
+}
+
+/// The totals of a run.
+#[derive(Debug, Default)]
+pub(crate) struct Measures {
+    pub(crate) regions: BTreeMap<Region, RegionMeasures>,
+    pub(crate) threads: BTreeMap<usize, ThreadMeasures>,
+}
+
+impl RegionMeasures {
+    /// Adds one run, given its length and each thread's work.
+    pub(crate) fn add(&mut self, time: f64, works: &[(usize, f64)]) {
+        self.time += time;
+        for &(thread, work) in works {
+            let share = self.threads.entry(thread).or_default();
+            (share.work, share.wait) = (share.work + work, share.wait + (time - work).max(0.0));
+        }
+        self.mean_work +=
+            works.iter().map(|(_, work)| work).sum::<f64>() / works.len().max(1) as f64;
+        self.most_work += works.iter().map(|&(_, work)| work).fold(0.0, f64::max);
+    }
+}

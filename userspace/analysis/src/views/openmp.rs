@@ -1,0 +1,122 @@
+//! Work and waiting in each parallel region.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Table;
+use crate::openmp::{Measures, Region, Share};
+use crate::{Error, Run, calls};
+
+/// All runs of one region, or one thread's part in them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    /// The function that encloses it.
+    pub region: String,
+    /// Its source file.
+    pub file: Option<Arc<str>>,
+    /// Its line.
+    pub line: Option<u32>,
+    /// How often it was seen to start. That is unknown if it never was.
+    pub count: Option<u64>,
+    /// Its largest team.
+    pub threads: usize,
+    /// Its wall time, summed over ranks.
+    pub time_s: f64,
+    /// The time that its threads ran the program's code.
+    pub work_s: f64,
+    /// The rest of their time in it, whether they spun or slept.
+    pub wait_s: f64,
+    /// The mean work of a thread over the most.
+    pub load_balance: Option<f64>,
+    /// Work over work and waiting.
+    pub efficiency: Option<f64>,
+    /// Whether part of the figures comes from samples.
+    pub estimated: bool,
+    /// In a row for one thread, its rank.
+    pub rank: Option<u32>,
+    /// In a row for one thread, its number.
+    pub thread: Option<u32>,
+}
+
+/// The longest first. With `per_thread`, each is followed by a row for each of its threads.
+pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
+    let Measures { mut regions, threads } = calls::replay(run, |_| {})?.measures;
+    let mut groups = Vec::new();
+    for region in regions.keys().chain(run.estimates.keys()).cloned().collect::<BTreeSet<_>>() {
+        let (traced, estimate) = (regions.remove(&region), run.estimates.get(&region));
+        let place = traced
+            .as_ref()
+            .map(|traced| (traced.body, traced.fork))
+            .or(estimate.map(|estimate| (estimate.body, estimate.fork)));
+        let Some((body, fork)) = place else { continue };
+        let mut total = traced.unwrap_or_default();
+        for (time, works) in estimate.iter().flat_map(|estimate| estimate.processes.values()) {
+            total.largest_team = total.largest_team.max(works.len());
+            total.add(
+                works.values().copied().fold(*time, f64::max),
+                &works.clone().into_iter().collect::<Vec<_>>(),
+            );
+        }
+        let selected: BTreeMap<_, _> = total
+            .threads
+            .into_iter()
+            .filter(|&(thread, _)| run.threads[thread].is_selected)
+            .collect();
+        let (region, file, line) = Region::describe(run, &run.locations[body as usize], fork);
+        let row = Row {
+            region,
+            file,
+            line,
+            count: Some(total.count).filter(|&count| count > 0),
+            threads: total.largest_team,
+            time_s: total.time,
+            load_balance: ratio(total.mean_work, total.most_work),
+            estimated: estimate.is_some(),
+            ..Row::default()
+        };
+        let of_thread = |(&thread, share): (&usize, &Share)| Row {
+            threads: 1,
+            time_s: share.work + share.wait,
+            load_balance: None,
+            rank: run.process_of(thread).record.rank,
+            thread: Some(run.threads[thread].number),
+            ..row.with_shares([share])
+        };
+        let details: Vec<_> = selected.iter().filter(|_| per_thread).map(of_thread).collect();
+        groups.push([vec![row.with_shares(selected.values())], details].concat());
+    }
+    groups.sort_by(|a, b| b[0].time_s.total_cmp(&a[0].time_s));
+
+    let mut table = Table::of_set("openmp", "openmp", run, groups.concat(), 0);
+    let between = |is_master| {
+        threads
+            .values()
+            .filter(|thread| thread.is_master == is_master)
+            .fold(0.0, |sum, thread| sum + thread.between.sum)
+    };
+    table.notes.extend((!threads.is_empty()).then(|| {
+        format!(
+            "Between traced regions: {:.3} s serial, and {:.3} s of idle workers.",
+            between(true),
+            between(false)
+        )
+    }));
+    let has_estimates = table.rows.iter().any(|row| row.estimated);
+    table.notes.extend(has_estimates.then(|| "Where a region was not traced, its time, work and wait are estimated from samples, and its count is too low.".into()));
+    Ok(table)
+}
+
+impl Row {
+    fn with_shares<'a>(&self, shares: impl IntoIterator<Item = &'a Share>) -> Self {
+        let (work_s, wait_s) = shares
+            .into_iter()
+            .fold((0.0, 0.0), |(work, wait), share| (work + share.work, wait + share.wait));
+        Self { work_s, wait_s, efficiency: ratio(work_s, work_s + wait_s), ..self.clone() }
+    }
+}
+
+fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}
