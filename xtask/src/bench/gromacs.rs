@@ -10,15 +10,16 @@ use bprof_harness::{Profile, command, number, run, text};
 use super::{median, report};
 
 const PAIRS: usize = 11;
-const TOPOLOGY: &str = "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spce.itp\"\n[ system ]\nWater\n[ molecules ]\n";
-const PARAMETERS: &str = "integrator = md\ndt = 0.002\nnsteps = 600\ncoulombtype = PME\ntcoupl = v-rescale\ntc-grps = system\ntau-t = 0.1\nref-t = 300\n";
+const TOPOLOGY: &str = "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spc.itp\"\n[ system ]\nWater\n[ molecules ]\n";
+const PARAMETERS: &str = "integrator = md\ndt = 0.001\nnsteps = 400\ncoulombtype = PME\ntcoupl = v-rescale\ntc-grps = system\ntau-t = 0.1\nref-t = 300\n";
 
 pub fn slowdown(profiler: &Path) -> Result<()> {
     let inputs = Profile::new(profiler);
     fs::write(inputs.scratch().join("topol.top"), TOPOLOGY)?;
     fs::write(inputs.scratch().join("grompp.mdp"), PARAMETERS)?;
+    // The box is three times that of the equilibrated water that fills it.
     run(Command::new("sh")
-        .args(["-c", "gmx solvate -cs -box 5 -o conf.gro -p && gmx grompp"])
+        .args(["-c", "gmx solvate -cs -box 5.58618 -o conf.gro -p && gmx grompp"])
         .current_dir(inputs.scratch()))
     .succeeded();
     let input = inputs.scratch().join("topol.tpr").to_string_lossy().into_owned();

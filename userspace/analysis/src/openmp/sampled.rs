@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bprof_recording::{CallKind, Chunk, Completeness, Nanos};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Region, Role, regions};
 use crate::calls::Values;
@@ -42,7 +42,8 @@ struct ProcessState {
     latest: Option<u32>,
     /// The regions under way, as the thread and frame of their fork, and whether they are measured.
     open: Vec<(usize, u64, bool)>,
-    seen: FxHashSet<Region>,
+    /// The regions that have started, and whether their latest run is measured.
+    seen: FxHashMap<Region, bool>,
 }
 
 enum Event {
@@ -220,15 +221,14 @@ impl Placer<'_> {
                     body.map(|body| self.region_of(body)),
                 );
                 let state = self.processes.entry(process).or_default();
-                let is_first = region.clone().is_some_and(|region| state.seen.insert(region));
+                let is_first =
+                    region.as_ref().is_some_and(|region| !state.seen.contains_key(region));
+                let is_measured = !(is_first && regions::is_attached_late(run, process));
+                state.seen.extend(region.clone().map(|region| (region, is_measured)));
                 state
                     .open
                     .retain(|&(other, other_frame, _)| other != thread || other_frame > frame);
-                state.open.push((
-                    thread,
-                    frame,
-                    !(is_first && regions::is_attached_late(run, process)),
-                ));
+                state.open.push((thread, frame, is_measured));
                 region
                     .into_iter()
                     .zip(stack)
@@ -292,16 +292,17 @@ impl Placer<'_> {
         let Some((runtime, is_master)) = shape.runtime else { return };
         let (site, region) = (self.site_of(runtime), shape.body.map(|body| self.region_of(body)));
         let state = self.processes.entry(process).or_default();
-        if time < self.measured_until[process]
-            && state.open.iter().any(|&(.., is_measured)| is_measured)
-        {
-            return;
-        }
+
         let Some(region) =
             region.or_else(|| state.sites.get(&site.filter(|_| is_master)?).cloned())
         else {
             return;
         };
+        let is_measured = state.seen.get(&region) == Some(&true)
+            || state.open.iter().any(|&(.., is_measured)| is_measured);
+        if is_measured && time < self.measured_until[process] {
+            return;
+        }
         if is_master {
             self.started(process, region.clone(), runtime);
         }
