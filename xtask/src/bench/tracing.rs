@@ -130,7 +130,7 @@ fn overhead_on(profiler: &Path, size: &str, job: &[String]) {
         "The profiler's own estimate of its probes",
         &format!("{:+.1}%", median(estimates)),
         "",
-        "",
+        &format!("{rate:.0} calls a second in each rank"),
     );
     let peer = spread(&all);
     line("All CPU time, ours and start-up included", &format!("{:+.1}%", median(all)), "", &peer);

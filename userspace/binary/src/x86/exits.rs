@@ -44,7 +44,7 @@ pub struct ExitSite {
     pub emulated: bool,
 }
 
-impl Text<'_> {
+impl Text {
     /// Every way out of `function` but unwinding, or `None` if one of them cannot be probed.
     /// With `needs_result`, what the function returns is in place at each site that is no tail call.
     pub fn exit_sites(&self, function: &Function, needs_result: bool) -> Option<Vec<ExitSite>> {

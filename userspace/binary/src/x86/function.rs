@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use iced_x86::Instruction;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,9 +16,9 @@ const MAX_FUNCTION_BYTES: u64 = 16 << 20;
 const MAX_PARTS: usize = 16;
 
 /// The code of one file.
-pub struct Text<'a> {
-    pub(super) binary: &'a Binary,
-    table: &'a UnwindTable,
+pub struct Text {
+    pub(super) binary: Arc<Binary>,
+    table: Arc<UnwindTable>,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     symbols: OnceCell<Symbols>,
 }
@@ -36,9 +37,9 @@ pub struct Function {
     pub(super) instructions: Vec<Instruction>,
 }
 
-impl<'a> Text<'a> {
+impl Text {
     /// The code of `binary`, whose rules are `table`.
-    pub fn new(binary: &'a Binary, table: &'a UnwindTable) -> Self {
+    pub fn new(binary: Arc<Binary>, table: Arc<UnwindTable>) -> Self {
         Self { binary, table, bound_slots: OnceCell::new(), symbols: OnceCell::new() }
     }
 

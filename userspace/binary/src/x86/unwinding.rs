@@ -66,7 +66,7 @@ const INERT_IMPORTS: &[&str] = &[
     "tanh",
 ];
 
-impl Text<'_> {
+impl Text {
     /// Whether every call of `function` provably ends by returning, and does not recurse.
     pub fn always_returns(&self, function: &Function) -> bool {
         // Go moves stacks, and reads their return addresses from a signal handler.
@@ -107,7 +107,7 @@ impl Text<'_> {
         if let Some(&inert) = seen.get(&target) {
             return inert;
         }
-        match plt_slot(self.binary, Address(target)) {
+        match plt_slot(&self.binary, Address(target)) {
             Some(slot) => self.is_inert_import(slot),
             None => self
                 .function(Address(target))

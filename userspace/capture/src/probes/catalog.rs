@@ -37,6 +37,8 @@ pub(super) struct Catalog<'a> {
     /// The indices of the sets that have matched anything so far.
     pub(super) matched_sets: FxHashSet<usize>,
     targets: FxHashMap<(ModuleId, bool), Rc<[Target]>>,
+    /// Each has read its file's symbols, which takes too long to do again for every new body.
+    texts: FxHashMap<ModuleId, Rc<Text>>,
     bodies: FxHashMap<(ModuleId, u64), Option<Rc<Target>>>,
     probes: FxHashMap<(FunctionId, Returns), Vec<Probe>>,
     readings: FxHashMap<Vec<u8>, u16>,
@@ -50,7 +52,7 @@ impl<'a> Catalog<'a> {
         sets: &'a [ProbeSet],
         indispensable: Indispensable,
     ) -> Self {
-        let (matched_sets, targets, bodies, probes, readings) = Default::default();
+        let (matched_sets, targets, texts, bodies, probes, readings) = Default::default();
         // Site 0 stays empty, for the probes that only measure their own cost.
         Self {
             bpf,
@@ -59,6 +61,7 @@ impl<'a> Catalog<'a> {
             indispensable,
             matched_sets,
             targets,
+            texts,
             bodies,
             probes,
             readings,
@@ -104,7 +107,11 @@ impl<'a> Catalog<'a> {
         costs: Costs,
     ) -> Vec<Probe> {
         let Some(binary) = &module.binary else { return Vec::new() };
-        let text = Text::new(binary, module.table());
+        let text = self
+            .texts
+            .entry(module.id)
+            .or_insert_with(|| Rc::new(Text::new(binary.clone(), module.table().clone())))
+            .clone();
         let (mut all, mut refused) = (Vec::new(), Vec::new());
         for &(target, returns) in targets {
             if !self.probes.contains_key(&(target.id, returns)) {

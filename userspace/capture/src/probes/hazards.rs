@@ -15,6 +15,7 @@ use crate::files::{AddressSpace, Module};
 /// What one file does with a runtime.
 #[derive(Default)]
 struct Use {
+    module: ModuleId,
     /// Indices of the hazards that it imports.
     hazards: Vec<usize>,
     /// The runtime's functions that it imports, as [`plain_name`] gives them.
@@ -81,6 +82,15 @@ impl Usages<'_> {
         !self.0.is_empty()
     }
 
+    /// The files that call a runtime.
+    pub(super) fn clients(&self) -> impl Iterator<Item = ModuleId> {
+        self.0
+            .values()
+            .flat_map(|usage| &usage.uses)
+            .filter(|by| !by.functions.is_empty())
+            .map(|by| by.module)
+    }
+
     pub(super) fn returns(&self, found: &Match) -> Returns {
         let endangers =
             |hazard: &&Hazard| hazard.functions.is_empty() || hazard.functions.matches(&found.name);
@@ -106,7 +116,11 @@ fn use_by(module: &Module, runtime: &Runtime, is_executable: bool) -> Use {
     let symbols = if is_executable { binary.symbols() } else { binary.dynamic_symbols() };
     let symbols = symbols.unwrap_or_default();
     if symbols.is_empty() {
-        return Use { hazards: (0..runtime.hazards.len()).collect(), functions: Vec::new() };
+        return Use {
+            module: module.id,
+            hazards: (0..runtime.hazards.len()).collect(),
+            functions: Vec::new(),
+        };
     }
     let client_imports = runtime.client_imports.ignoring_case();
     let imports = symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Import);
@@ -124,7 +138,7 @@ fn use_by(module: &Module, runtime: &Runtime, is_executable: bool) -> Use {
         used.iter().any(|symbol| names.matches(&symbol.name))
     };
     let hazards = runtime.hazards.iter().enumerate().filter(|(_, hazard)| is_used(hazard));
-    Use { hazards: hazards.map(|(index, _)| index).collect(), functions }
+    Use { module: module.id, hazards: hazards.map(|(index, _)| index).collect(), functions }
 }
 
 /// One spelling for a function's names in C, in Fortran's bindings and in the profiling interface.

@@ -60,8 +60,10 @@ pub fn list(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Err
             let Some(binary) = module.binary.as_ref().filter(|_| !matches.is_empty()) else {
                 continue;
             };
-            let (text, usages) =
-                (Text::new(binary, module.table()), clients.usages(sets, space, matches.iter()));
+            let (text, usages) = (
+                Text::new(binary.clone(), module.table().clone()),
+                clients.usages(sets, space, matches.iter()),
+            );
             for found in matches {
                 let method =
                     method(sites::plan(&text, &found, usages.returns(&found)).unwrap_or_default());

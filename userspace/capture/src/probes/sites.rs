@@ -36,7 +36,7 @@ pub(super) enum Returns {
 }
 
 /// The probes for a function, the entry's first, or `None` if it has no place where one is safe.
-pub(super) fn plan(text: &Text<'_>, found: &Match, returns: Returns) -> Option<Vec<Planned>> {
+pub(super) fn plan(text: &Text, found: &Match, returns: Returns) -> Option<Vec<Planned>> {
     let function = text.function(found.address)?;
     let wanted: Vec<_> =
         found.readings.iter().flat_map(|reading| reading.register_arguments()).collect();
@@ -55,11 +55,7 @@ pub(super) fn plan(text: &Text<'_>, found: &Match, returns: Returns) -> Option<V
     if hooked.is_none() || at_exits.as_ref().is_some_and(is_cheap) { at_exits } else { hooked }
 }
 
-fn with_return_probe(
-    text: &Text<'_>,
-    function: &Function,
-    wanted: &[usize],
-) -> Option<Vec<Planned>> {
+fn with_return_probe(text: &Text, function: &Function, wanted: &[usize]) -> Option<Vec<Planned>> {
     let mut entry = entering(text, &function.entry_site(wanted, true)?)?;
     entry.site.roles |= site_role::SITE_HOOKS_RETURN.0 as u8;
     let site =
@@ -69,7 +65,7 @@ fn with_return_probe(
 }
 
 fn with_exit_sites(
-    text: &Text<'_>,
+    text: &Text,
     function: &Function,
     wanted: &[usize],
     needs_result: bool,
@@ -96,7 +92,7 @@ fn trap(is_emulated: bool) -> Trap {
     if is_emulated { Trap::Emulated } else { Trap::Stepped }
 }
 
-fn entering(text: &Text<'_>, entry: &EntrySite) -> Option<Planned> {
+fn entering(text: &Text, entry: &EntrySite) -> Option<Planned> {
     let mut site = types::site {
         roles: site_role::SITE_ENTERS.0 as u8,
         frame_offset: entry.stack_growth + 8,

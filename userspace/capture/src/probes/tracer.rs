@@ -278,6 +278,10 @@ impl Tracer<'_> {
 
             let old = traced.files.remove(&module.id);
             let is_new = old.is_none();
+            // A thread would otherwise wait for a large file's rules at its first parallel region.
+            for client in usages.clients().filter(|_| is_new) {
+                self.with.unwinder.send(Unwinding::Rules(client)).ok();
+            }
             if is_new
                 && targets
                     .iter()
