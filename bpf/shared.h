@@ -175,6 +175,7 @@ struct thread_state {
 struct process {
 	u64 code_pages;
 	u64 wanted_libraries;
+	u64 is_ours; /* A command that we launch runs our own program until its exec. */
 };
 
 /* The fields are those of bprof_binary::unwind::Rule. */

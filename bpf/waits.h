@@ -38,10 +38,12 @@ int on_switch(u64 *arguments)
 {
 	struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
 	bool was_preempted = (u8)arguments[0];
+	struct process *process;
 
 	if (!is_recording)
 		return 0;
-	if (previous->mm && process_of(previous) &&
+	process = previous->mm ? process_of(previous) : NULL;
+	if (process && !process->is_ours &&
 	    !report_wait(arguments, bpf_get_current_task_btf(), was_preempted || previous->__state == 0))
 		count_loss(LOST_WAITS);
 	if (next->mm && process_of(next)) {

@@ -143,6 +143,18 @@ on_both_libraries! {
     one_second_shows_the_rank_that_the_others_wait_for
 }
 
+/// The kernel shares a probe among all processes that have one at its address, return probes included.
+#[test]
+fn return_probes_in_one_job_do_not_reach_another_that_throws() {
+    let (profile, job) = (profile(), |flags, mode| {
+        Mpi::Mpich.command(1, &[&trouble(Mpi::Mpich, flags), mode]).join(" ")
+    });
+    let script =
+        format!("{} | (read ready; {}; touch go)", job("", "hold"), job("-DTHROWS", "throw"));
+    assert_eq!(profile.launch("", &["sh", "-c", &script]).stdout, "caught 10\n");
+    assert_eq!(count(&profile.view("tree"), "MPI_Send"), 10.0);
+}
+
 #[test]
 fn the_first_calls_of_mpi4py_are_seen() {
     let (profile, script) =

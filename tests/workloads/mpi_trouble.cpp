@@ -49,6 +49,13 @@ static void say_ready()
 	fflush(stdout);
 }
 
+static void wait_for_go()
+{
+	say_ready();
+	while (access("go", F_OK))
+		usleep(1000);
+}
+
 // Prints the mean time of a poll in ns, for each quarter of a second.
 static FRAME void poll_for(double seconds)
 {
@@ -83,9 +90,7 @@ static FRAME void send_after_attach()
 	MPI_Type_contiguous(3, MPI_INT, &triple);
 	MPI_Type_commit(&triple);
 	MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
-	say_ready();
-	while (access("go", F_OK))
-		usleep(1000);
+	wait_for_go();
 	for (int i = 0; i < 20; i++) {
 		if (rank == 0)
 			MPI_Send(values, 2, triple, 0, 0, reversed);
@@ -106,6 +111,8 @@ int main(int argc, char **argv)
 #endif
 	if (mode == "poll")
 		poll_for(atof(argv[2]));
+	if (mode == "hold")
+		wait_for_go();
 	if (mode == "late")
 		send_after_attach();
 	if (mode == "deadlock") {

@@ -27,6 +27,7 @@ const TESTS: &[&str] = &[
     "functions::the_first_call",
     "functions::calls_under_way",
     "functions::a_hot_function",
+    "openmp::counts_on_libgomp",
     "libc_sets::io_has",
     "libc_sets::threads_asleep",
 ];

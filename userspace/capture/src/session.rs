@@ -169,7 +169,6 @@ impl Session<'_> {
             threads.iter().for_each(|&tid| _ = drain.tasks.thread(*pid, tid));
         }
         self.begin(Vec::new());
-        self.bpf.set_recording(true);
         for (pid, threads) in &selected {
             threads
                 .iter()
@@ -194,11 +193,10 @@ impl Session<'_> {
             libraries.for_each(|module| self.modules.load_rules(module));
         }
         self.begin(launch.command.clone());
-        self.bpf.select(launch.pid);
+        self.bpf.select(launch.pid, true);
         drain.tasks.thread(launch.pid, launch.pid);
         drain.timers.give(launch.pid, true, || self.sink.now())?;
-        // Until its exec the child runs our program, which is of no interest.
-        launch.start().inspect(|()| self.bpf.set_recording(true))
+        launch.start()
     }
 
     /// Starts the recording's clock, and writes its header.
@@ -206,6 +204,7 @@ impl Session<'_> {
         let system = nix::sys::utsname::uname().ok();
         let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
         self.sink.start_clock();
+        self.bpf.set_recording(true);
         self.sink.lock().records().header = Some(Header {
             profiler_version: env!("CARGO_PKG_VERSION").into(),
             host: text(system.as_ref().map(|system| system.nodename())),

@@ -220,7 +220,7 @@ fn overhead(text: &str) -> Result<Overhead, String> {
 
 /// A bare number is seconds.
 fn time(text: &str) -> Result<Duration, String> {
-    let parsed = match text.parse() {
+    let parsed = match text.strip_suffix('s').unwrap_or(text).parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };

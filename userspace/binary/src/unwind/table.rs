@@ -9,6 +9,7 @@ use crate::{Address, Binary, Error, FileOffset, SymbolKind, x86};
 const MAX_ROWS: usize = 8 << 20;
 /// The most code without `.eh_frame` that is analysed in one file.
 const MAX_INFERRED_BYTES: u64 = 64 << 20;
+const WINDOW_BYTES: u64 = 256 << 10;
 
 /// A rule that holds from `start` up to the next row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,14 +43,22 @@ impl UnwindTable {
 
         let mut budget = MAX_INFERRED_BYTES;
         let mut starts = None;
+        // Most gaps are a few bytes of padding, and one read serves thousands of them.
+        let (mut window_start, mut window) = (0, Vec::new());
         for gap in table.gaps(binary) {
-            let Ok(code) = binary.read(Address(gap.start), budget.min(gap.end - gap.start)) else {
-                continue;
-            };
-            budget -= code.len() as u64;
-            if !x86::is_padding(&code) {
+            let len = budget.min(gap.end - gap.start);
+            if gap.start + len > window_start + window.len() as u64 {
+                (window_start, window) = (
+                    gap.start,
+                    binary.read(Address(gap.start), len.max(WINDOW_BYTES)).unwrap_or_default(),
+                );
+            }
+            let code = &window[(gap.start - window_start) as usize..];
+            let code = &code[..code.len().min(len as usize)];
+            budget -= len;
+            if !x86::is_padding(code) {
                 let starts = starts.get_or_insert_with(|| function_starts(binary));
-                x86::infer_rules(&code, gap.start, starts, |function, rules| {
+                x86::infer_rules(code, gap.start, starts, |function, rules| {
                     table.add(binary, function, rules);
                 });
             }

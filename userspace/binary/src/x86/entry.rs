@@ -27,18 +27,24 @@ pub struct EntrySite {
 }
 
 impl Function {
-    /// The cheapest site at which the register arguments numbered in `wanted` can still be read.
-    ///
-    /// A return probe replaces the word that rsp points at. With `for_return_probe` the site is one
-    /// where that word is the return address: anywhere else it would corrupt the frame.
-    pub fn entry_site(&self, wanted: &[usize], for_return_probe: bool) -> Option<EntrySite> {
-        let usable: Vec<_> = self
-            .once_per_call()
-            .into_iter()
-            .filter(|site| !for_return_probe || site.stack_growth == 0)
-            .filter(|site| wanted.iter().all(|&index| site.arguments.get(index) != Some(&None)))
-            .collect();
+    /// The cheapest site that is `allowed`, and at which the register arguments numbered in `wanted`
+    /// can still be read.
+    pub fn entry_site(
+        &self,
+        wanted: &[usize],
+        allowed: impl Fn(&EntrySite) -> bool,
+    ) -> Option<EntrySite> {
+        let has_arguments =
+            |site: &EntrySite| wanted.iter().all(|&index| site.arguments.get(index) != Some(&None));
+        let usable: Vec<_> =
+            self.once_per_call().into_iter().filter(allowed).filter(has_arguments).collect();
         usable.iter().find(|site| site.emulated).or(usable.first()).copied()
+    }
+
+    /// The same for a return probe. That replaces the word that rsp points at, so it must go where
+    /// the word is the return address: anywhere else it would corrupt the frame.
+    pub fn return_probe_site(&self, wanted: &[usize]) -> Option<EntrySite> {
+        self.entry_site(wanted, |site| site.stack_growth == 0)
     }
 
     /// The sites up to the first branch, or the first instruction that a branch leads to.

@@ -135,9 +135,10 @@ impl Bpf {
         Some(ModuleId(id)).filter(|&id| id != ModuleId::UNKNOWN)
     }
 
-    /// Adds a process to the selection. Returns whether it was not yet in it.
-    pub(crate) fn select(&self, pid: u32) -> bool {
-        let entry = types::process::default();
+    /// Adds a process to the selection. Returns whether it was not yet in it. One that `is_ours` has
+    /// no waits recorded until its exec.
+    pub(crate) fn select(&self, pid: u32, is_ours: bool) -> bool {
+        let entry = types::process { is_ours: is_ours.into(), ..Default::default() };
         self.maps()
             .processes
             .update(&pid.to_ne_bytes(), bytes_of(&entry), MapFlags::NO_EXIST)

@@ -66,6 +66,13 @@ impl<'a> Attacher<'a> {
         Some(Attachment { slot, tag: self.tags, probes, links })
     }
 
+    /// Removes the probes before returning, for when their return probes have become unsafe.
+    pub(super) fn detach_now(&mut self, mut attachment: Attachment) {
+        self.bpf.set_link_slot(attachment.slot, 0, 0);
+        drop(std::mem::take(&mut attachment.links));
+        self.detach(attachment);
+    }
+
     pub(super) fn detach(&mut self, attachment: Attachment) {
         self.bpf.set_link_slot(attachment.slot, 0, 0);
         self.free_slots.push(attachment.slot);

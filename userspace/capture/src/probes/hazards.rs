@@ -97,7 +97,8 @@ impl Usages<'_> {
         match self.0.get(&found.set) {
             _ if !has_safe_return_probes() => Returns::Never,
             Some(usage) if !usage.hazards.iter().any(endangers) => Returns::Vouched,
-            _ => Returns::IfProven,
+            Some(_) => Returns::Endangered,
+            None => Returns::IfProven,
         }
     }
 

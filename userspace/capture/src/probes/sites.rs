@@ -29,6 +29,8 @@ pub(super) struct Planned {
 pub(super) enum Returns {
     /// The process does nothing that would unwind across its runtime.
     Vouched,
+    /// This process might, and another with the same runtime might not.
+    Endangered,
     /// Only if its code shows that it always returns.
     IfProven,
     /// On this kernel, return probes are not safe at all.
@@ -41,13 +43,23 @@ pub(super) fn plan(text: &Text, found: &Match, returns: Returns) -> Option<Vec<P
     let wanted: Vec<_> =
         found.readings.iter().flat_map(|reading| reading.register_arguments()).collect();
     let may_hook = returns == Returns::Vouched
-        || (returns == Returns::IfProven && text.always_returns(&function));
+        || (returns != Returns::Never && text.always_returns(&function));
     let hooked = may_hook.then(|| with_return_probe(text, &function, &wanted)).flatten();
     if hooked.as_ref().is_some_and(|probes| probes[0].trap == Trap::Emulated) {
         return hooked;
     }
     // Where a return probe needs a single step, the exits may do without one.
-    let at_exits = with_exit_sites(text, &function, &wanted, found.readings[1].len() > 0);
+    // The kernel keeps one probe for each address of a file. If it has a return probe for any process,
+    // every process that traps there gets its return address replaced.
+    let shared =
+        function.return_probe_site(&wanted).filter(|_| returns == Returns::Endangered && !may_hook);
+    let at_exits = with_exit_sites(
+        text,
+        &function,
+        &wanted,
+        found.readings[1].len() > 0,
+        shared.map(|site| site.address),
+    );
     let is_cheap = |probes: &Vec<Planned>| {
         probes.iter().all(|probe| probe.trap == Trap::Emulated)
             && probes[1..].iter().all(|exit| exit.site.has_result != 0)
@@ -56,7 +68,7 @@ pub(super) fn plan(text: &Text, found: &Match, returns: Returns) -> Option<Vec<P
 }
 
 fn with_return_probe(text: &Text, function: &Function, wanted: &[usize]) -> Option<Vec<Planned>> {
-    let mut entry = entering(text, &function.entry_site(wanted, true)?)?;
+    let mut entry = entering(text, &function.return_probe_site(wanted)?)?;
     entry.site.roles |= site_role::SITE_HOOKS_RETURN.0 as u8;
     let site =
         types::site { roles: site_role::SITE_EXITS.0 as u8, has_result: 1, ..Default::default() };
@@ -69,10 +81,12 @@ fn with_exit_sites(
     function: &Function,
     wanted: &[usize],
     needs_result: bool,
+    barred: Option<Address>,
 ) -> Option<Vec<Planned>> {
-    let entry = function.entry_site(wanted, false)?;
+    let entry = function.entry_site(wanted, |site| Some(site.address) != barred)?;
     let mut probes = vec![entering(text, &entry)?];
     for exit in text.exit_sites(function, needs_result)? {
+        (Some(exit.address) != barred).then_some(())?;
         // Two probes on one instruction would run in no certain order.
         if exit.address == entry.address {
             probes[0].site = exiting(&exit, probes[0].site);

@@ -80,8 +80,8 @@ struct Traced {
     files: FxHashMap<ModuleId, Attachment>,
     /// The outlined functions that it has run so far.
     bodies: FxHashMap<ModuleId, Vec<Rc<Target>>>,
-    /// The files whose return probes rest on what the program imports.
-    vouched_for: FxHashSet<ModuleId>,
+    /// For each file, the functions whose return probes rest on what the program imports.
+    vouched_for: FxHashMap<ModuleId, FxHashSet<FunctionId>>,
     loaders: FxHashMap<ModuleId, Vec<Link>>,
     /// Each shed function, and whether the recording has been told.
     shed: FxHashMap<FunctionId, bool>,
@@ -160,8 +160,8 @@ impl Tracer<'_> {
         if cause == Cause::Executed {
             // Probes survive exec, and the new program's imports may differ.
             let stale =
-                traced.vouched_for.drain().filter_map(|module| traced.files.remove(&module));
-            stale.for_each(|attachment| self.attacher.detach(attachment));
+                traced.vouched_for.drain().filter_map(|(module, _)| traced.files.remove(&module));
+            stale.for_each(|attachment| self.attacher.detach_now(attachment));
             loader::guard(self.with.bpf, image.pid, false);
         }
         if let Some(space) = AddressSpace::read(image.pid, self.with.modules).map(Arc::new) {
@@ -276,8 +276,14 @@ impl Tracer<'_> {
                 *self.costs.get_or_insert_with(|| Costs::measure(bpf, &mut self.attacher.closer));
             let probes = self.catalog.probes(module, &wanted, costs);
 
-            let old = traced.files.remove(&module.id);
+            let mut old = traced.files.remove(&module.id);
             let is_new = old.is_none();
+            let was_vouched = traced.vouched_for.remove(&module.id).unwrap_or_default();
+            if wanted.iter().any(|&(target, returns)| {
+                returns != Returns::Vouched && was_vouched.contains(&target.id)
+            }) {
+                old.take().into_iter().for_each(|attachment| self.attacher.detach_now(attachment));
+            }
             // A thread would otherwise wait for a large file's rules at its first parallel region.
             for client in usages.clients().filter(|_| is_new) {
                 self.with.unwinder.send(Unwinding::Rules(client)).ok();
@@ -294,9 +300,12 @@ impl Tracer<'_> {
                     .replace(old, image.pid, module, probes)
                     .map(|attachment| (module.id, attachment)),
             );
-            traced.vouched_for.extend(
-                wanted.iter().any(|&(_, returns)| returns == Returns::Vouched).then_some(module.id),
-            );
+            let vouched: FxHashSet<_> = wanted
+                .iter()
+                .filter(|&&(_, returns)| returns == Returns::Vouched)
+                .map(|(target, _)| target.id)
+                .collect();
+            traced.vouched_for.extend((!vouched.is_empty()).then_some((module.id, vouched)));
             if is_new && !traced.is_on_time {
                 for set in named.iter().map(|target| target.found.set).collect::<FxHashSet<_>>() {
                     sink.notice(

@@ -31,7 +31,7 @@ pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32]) -> Vec<(u32, Vec<u32>)> {
     let mut pending: Vec<u32> = roots.iter().rev().copied().collect();
     while let Some(pid) = pending.pop() {
         // We are a descendant when the user selects their own shell.
-        if pid == std::process::id() || !bpf.select(pid) {
+        if pid == std::process::id() || !bpf.select(pid, false) {
             continue;
         }
         pending.extend(proc::children(pid).into_iter().rev());

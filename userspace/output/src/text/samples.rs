@@ -109,20 +109,26 @@ impl Text for stacks::Row {
                 percent(row.exclusive_pct),
                 count(row.samples)
             );
-            let cut = row.incomplete_reason.map(|reason| format!("  [incomplete: {reason}]\n"));
-            format!(
-                "{}\n{}{}",
-                names::middle(&heading, width),
-                cut.unwrap_or_default(),
-                frames(&row.frames, width)
-            )
+            stack(&heading, row.incomplete_reason, &row.frames, width)
         });
         blocks.collect::<Vec<_>>().join("\n")
     }
 }
 
+/// A heading, why the stack is incomplete if it is, and its frames.
+pub(super) fn stack(
+    heading: &str,
+    incomplete_reason: Option<&str>,
+    stack: &[Arc<Frame>],
+    width: usize,
+) -> String {
+    let cut =
+        incomplete_reason.map(|reason| format!("  [incomplete: {reason}]\n")).unwrap_or_default();
+    format!("{}\n{cut}{}", textwrap::fill(&printable(heading), width), frames(stack, width))
+}
+
 /// A line for each frame. Recursion takes one line, with a count.
-pub(super) fn frames(frames: &[Arc<Frame>], width: usize) -> String {
+fn frames(frames: &[Arc<Frame>], width: usize) -> String {
     let lines = frames.chunk_by(|a, b| a == b).map(|run| {
         let frame = &run[0];
         let file = frame.file.as_ref().map(|path| path.rsplit('/').next().unwrap_or(path));

@@ -3,9 +3,9 @@
 use bprof_analysis::views::waits::{self, State};
 use bprof_analysis::views::whereabouts;
 
+use super::Text;
 use super::numbers::{counted, ranges, time};
-use super::samples::frames;
-use super::{Text, names, printable};
+use super::samples::stack;
 
 fn describe(state: State) -> &'static str {
     match state {
@@ -26,13 +26,7 @@ impl Text for waits::Row {
             );
             let heading =
                 format!("{} {}, in {waits} of {threads}", time(row.time_s), describe(row.state));
-            let cut = row.incomplete_reason.map(|reason| format!("  [incomplete: {reason}]\n"));
-            format!(
-                "{}\n{}{}",
-                names::middle(&heading, width),
-                cut.unwrap_or_default(),
-                frames(&row.frames, width)
-            )
+            stack(&heading, row.incomplete_reason, &row.frames, width)
         });
         blocks.collect::<Vec<_>>().join("\n")
     }
@@ -56,11 +50,7 @@ impl Text for whereabouts::Row {
                 (Some(call), state) => format!("{} in {call}", describe(state)),
                 (None, state) => describe(state).into(),
             };
-            format!(
-                "{}\n{}",
-                textwrap::fill(&printable(&format!("{threads} ({who}): {doing}")), width),
-                frames(&row.frames, width)
-            )
+            stack(&format!("{threads} ({who}): {doing}"), None, &row.frames, width)
         });
         blocks.collect::<Vec<_>>().join("\n")
     }
