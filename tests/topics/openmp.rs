@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{assert_contains, assert_near, marked_line, profile};
 
-const CLANG: &str = "clang -O2 -g -fopenmp constructs.c";
+const CLANG: &str = "clang-19 -O2 -g -fopenmp constructs.c";
 const GCC: &str = "gcc -O2 -g -fopenmp constructs.c";
 
 /// The count of a label over all threads, callers and regions.

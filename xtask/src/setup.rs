@@ -11,11 +11,12 @@ pub const DEMO: &[&str] = &["lammps", "openmpi-bin"];
 pub const TEST: &[&str] = &[
     "binutils",
     "bsdutils",
+    "clang-19",
     "g++",
     "gdb",
     "gfortran",
     "libmpich-dev",
-    "libomp-dev",
+    "libomp-19-dev",
     "libopenmpi-dev",
     "mpich",
     "python3-mpi4py",

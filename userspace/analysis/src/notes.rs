@@ -79,7 +79,16 @@ pub(crate) fn tracing(run: &Run) -> Vec<String> {
         |progress| progress.lost_calls,
         "entries and exits were lost because the profiler fell behind, so call counts are too low",
     ));
-    for (function, shed) in shed(run) {
+    notes.extend(shedding(run));
+    let late = notices(run, NoticeKind::AttachedLate);
+    if !late.is_empty() {
+        notes.push(format!("Probes ({}) were attached to running code: calls begun before that are missing or partial.", late.join(", ")));
+    }
+    notes
+}
+
+fn shedding(run: &Run) -> Option<String> {
+    let each = shed(run).into_iter().map(|(function, shed)| {
         let first = shed.iter().map(|(_, time)| *time).min().unwrap_or_default().seconds();
         let from = match shed.as_slice() {
             [(process, _)] => process
@@ -88,13 +97,12 @@ pub(crate) fn tracing(run: &Run) -> Vec<String> {
                 .map_or(format!("process {}", process.record.pid), |rank| format!("rank {rank}")),
             several => format!("{} processes", several.len()),
         };
-        notes.push(format!("{function} was shed at {first:.2} s in {from} to keep within --overhead: its later calls are only sampled."));
-    }
-    let late = notices(run, NoticeKind::AttachedLate);
-    if !late.is_empty() {
-        notes.push(format!("Probes ({}) were attached to running code: calls begun before that are missing or partial.", late.join(", ")));
-    }
-    notes
+        format!("{function} was shed at {first:.2} s in {from}")
+    });
+    let each: Vec<_> = each.collect();
+    (!each.is_empty()).then(|| {
+        format!("To keep within --overhead, {}. Later calls are only sampled.", each.join(", "))
+    })
 }
 
 /// Notes for the views that need waits.

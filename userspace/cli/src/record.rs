@@ -44,7 +44,7 @@ pub fn run(args: Record) -> Result<ExitCode> {
     let (folder, file) = Folder::create(args.output.as_deref(), program, &invoker)?;
 
     let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
-    let mut status_line = StatusLine::new();
+    let mut status_line = StatusLine::new(pids.is_empty());
     let recorded = profiler.record(file, |status| {
         has_begun = true;
         if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && !pids.is_empty() {
@@ -53,7 +53,9 @@ pub fn run(args: Record) -> Result<ExitCode> {
                 folder.path.display()
             ));
         }
-        status_line.show(status);
+        if is_tracing {
+            status_line.show(status);
+        }
         stop = signals.received();
         let is_over =
             stop.is_some() || args.duration.is_some_and(|duration| status.elapsed >= duration);

@@ -8,7 +8,7 @@ use bprof_capture::Status;
 
 /// The width of text that goes to a file or a pipe.
 const DEFAULT_WIDTH: usize = 120;
-/// How often a log that is no terminal gets a status line, after the first second.
+/// How often a status line is logged, after the first second.
 const LOG_EVERY: Duration = Duration::from_secs(30);
 const REDRAW_EVERY: Duration = Duration::from_millis(250);
 
@@ -29,14 +29,16 @@ pub fn say(message: &str) {
 
 /// Shows how a recording is going.
 pub struct StatusLine {
-    /// The terminal's width, if there is one.
+    /// The terminal's width, if there is one and the line is redrawn in place.
     columns: Option<usize>,
     next: Duration,
 }
 
 impl StatusLine {
-    pub fn new() -> Self {
-        let columns = std::io::stderr().is_terminal().then(|| width(std::io::stderr()));
+    /// A launched command's output would tear a line that is redrawn, so then lines are only logged.
+    pub fn new(is_shared: bool) -> Self {
+        let columns =
+            (!is_shared && std::io::stderr().is_terminal()).then(|| width(std::io::stderr()));
         Self {
             columns,
             next: if columns.is_some() { Duration::ZERO } else { Duration::from_secs(1) },
@@ -55,17 +57,11 @@ impl StatusLine {
         self.next = elapsed + if self.columns.is_some() { REDRAW_EVERY } else { LOG_EVERY };
         match self.columns {
             None => say(&line),
-            // The line sits at the right edge and the cursor goes back to where it was, so that the
-            // command's own output is not overwritten or pushed aside.
-            Some(columns) => {
-                let start = columns.saturating_sub(line.len()).max(1);
-                write!(
-                    std::io::stderr(),
-                    "\x1b7\x1b[{start}G{line:.most$}\x1b8",
-                    most = columns.saturating_sub(1)
-                )
-                .ok();
-            }
+            Some(columns) => drop(write!(
+                std::io::stderr(),
+                "\r{line:.most$}\x1b[K",
+                most = columns.saturating_sub(1)
+            )),
         }
     }
 }
@@ -73,7 +69,7 @@ impl StatusLine {
 impl Drop for StatusLine {
     fn drop(&mut self) {
         if self.columns.is_some() {
-            write!(std::io::stderr(), "\x1b[K").ok();
+            write!(std::io::stderr(), "\r\x1b[K").ok();
         }
     }
 }

@@ -184,12 +184,13 @@ fn ranks(run: &Run) -> usize {
 }
 
 fn busiest_program(run: &Run) -> Option<String> {
-    let mut times: BTreeMap<_, u64> =
-        run.selected_processes().into_iter().map(|process| (&process.record.name, 0)).collect();
+    let mut times = BTreeMap::<_, u64>::new();
     for samples in &run.samples {
         *times.entry(&run.process_of(samples.thread).record.name).or_default() += samples.ns;
     }
-    times.into_iter().max_by_key(|&(_, ns)| ns).map(|(name, _)| name.clone())
+    // Of equals the first process wins, which is the command itself.
+    let names = run.selected_processes().into_iter().rev().map(|process| &process.record.name);
+    names.max_by_key(|name| times.get(name)).cloned()
 }
 
 fn bpf_s_per_sample(run: &Run) -> Option<f64> {

@@ -165,8 +165,9 @@ fn symbols(module: &Module, binary: &Binary, with_debug_file: bool) -> Vec<Symbo
 /// split off has none: it is entered from the function, which counts the call.
 fn source_symbol(symbol: &Symbol) -> Option<&str> {
     let (name, suffix) = symbol.name.split_once('.').unwrap_or((&symbol.name, ""));
-    let is_piece =
-        ["cold", "part", "_omp_fn", "resolver"].iter().any(|piece| suffix.contains(piece));
+    let is_piece = ["cold", "part", "_omp_fn", "omp_outlined", "DIR.OMP", "resolver"]
+        .iter()
+        .any(|piece| suffix.contains(piece));
     (matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolver)
         && !is_piece
         && !name.is_empty())

@@ -23,7 +23,7 @@ pub(super) fn percent(value: impl Into<Option<f64>>) -> String {
 pub(super) fn time(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")];
     let Some((scale, unit)) = units.into_iter().find(|(scale, _)| seconds >= 0.9995 * scale) else {
-        return "0".into();
+        return "0 s".into();
     };
     let value = seconds / scale;
     let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
@@ -60,7 +60,7 @@ mod tests {
     fn times_and_counts_read_naturally() {
         assert_eq!(
             [12.345, 0.99999, 0.0123, 4.5e-7, 0.0, 4000.4].map(time),
-            ["12.3 s", "1.00 s", "12.3 ms", "450 ns", "0", "4000 s"]
+            ["12.3 s", "1.00 s", "12.3 ms", "450 ns", "0 s", "4000 s"]
         );
         assert_eq!([0, 999, 1000, 1234567].map(count), ["0", "999", "1,000", "1,234,567"]);
         assert_eq!([Some(0), Some(1536), None].map(bytes), ["0 B", "1.5 KiB", "n/a"]);
