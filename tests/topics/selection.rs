@@ -78,9 +78,16 @@ fn two_libraries_that_take_turns_at_one_address_are_told_apart() {
         let output = profile.launch(&format!("-F 499 {flags}"), &command).stdout;
         assert!(output.lines().all(|address| Some(address) == output.lines().next()), "{output}");
         let functions = profile.view("functions");
-        assert_near(number(functions.row("name", "first_plugin"), "coverage_pct"), 25.0, 7.0);
-        assert_near(number(functions.row("name", "second_plugin"), "coverage_pct"), 75.0, 7.0);
-        assert!(number(functions.row("name", "run_plugins"), "with_callees_pct") > 95.0);
+        let [first, second] = ["first_plugin", "second_plugin"]
+            .map(|name| number(functions.row("name", name), "samples"));
+        assert_near(first / (first + second), 0.25, 0.08);
+        let is_whole = |row: &serde_json::Value| {
+            matches!(
+                frame_names(row)[..],
+                [.., "main", "run_plugins", "first_plugin" | "second_plugin"]
+            )
+        };
+        assert!(profile.view("stacks").sum("samples", is_whole) > 0.95 * (first + second));
     }
 }
 

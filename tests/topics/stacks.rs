@@ -19,7 +19,7 @@ fn check(name: &str) -> View {
     let case = HardCase::named(name);
     let walked_by = |flags| {
         let stacks = stacks_of(case, flags);
-        assert!(stacks.sum("samples", |_| true) > 300.0, "{flags}: {}", stacks.notes);
+
         assert!(
             stacks.sum("exclusive_pct", |row| row["complete"] == true) >= 99.0,
             "{flags}: {}",
@@ -29,7 +29,9 @@ fn check(name: &str) -> View {
             let mut frames = frames.iter();
             case.chain.iter().all(|name| frames.any(|frame| frame.contains(name)))
         };
-        assert!(share(&stacks, has_chain) > 80.0, "{flags}: {:?}", frame_names(&stacks.rows[0]));
+        // The workload spends 500 samples' worth of time there. Its start takes more or less, by machine.
+        let under_chain = stacks.sum("samples", |row| has_chain(&frame_names(row)));
+        assert!(under_chain > 300.0, "{flags}: {under_chain} {:?}", frame_names(&stacks.rows[0]));
         stacks
     };
     if case.fits_copy {

@@ -105,9 +105,9 @@ impl Usages<'_> {
     /// Whether any client imports the function, or none imports anything, as when they use `dlsym`.
     pub(super) fn may_call(&self, found: &Match) -> bool {
         let uses = self.0.get(&found.set).into_iter().flat_map(|usage| &usage.uses);
-        let (name, mut imports) =
-            (plain_name(&found.name), uses.flat_map(|by| &by.functions).peekable());
-        found.is_body || imports.peek().is_none() || imports.any(|import| *import == name)
+        let names: Vec<_> = found.aliases.iter().map(|alias| plain_name(alias)).collect();
+        let mut imports = uses.flat_map(|by| &by.functions).peekable();
+        found.is_body || imports.peek().is_none() || imports.any(|import| names.contains(import))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bprof_binary::{Address, Binary, Symbol, SymbolKind, demangle, without_parameters, x86};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::set::{Found, ProbeSet};
 use super::value::Reading;
@@ -17,6 +17,8 @@ pub(super) struct Match {
     /// The index of its set.
     pub(super) set: usize,
     pub(super) address: Address,
+    /// Every matching symbol at that address.
+    pub(super) aliases: Vec<String>,
     pub(super) role: String,
     /// Whether a value pointed at it, as opposed to its having a symbol that matches.
     pub(super) is_body: bool,
@@ -58,6 +60,10 @@ pub(super) fn find(
         found
             .sort_by_key(|&(rank, symbol)| (rank, symbol.name.starts_with('_'), symbol.name.len()));
         matched_sets.extend((!found.is_empty()).then_some(index));
+        let mut aliases = FxHashMap::<_, Vec<_>>::default();
+        found.iter().for_each(|(_, symbol)| {
+            aliases.entry(symbol.address).or_default().push(symbol.name.clone())
+        });
         for ((entry, _), symbol) in found {
             let name = demangle(
                 source_symbol(symbol)
@@ -79,6 +85,7 @@ pub(super) fn find(
                     name: name.to_string(),
                     set: index,
                     address,
+                    aliases: aliases.get(&symbol.address).cloned().unwrap_or_default(),
                     role: set.functions[entry].role.clone(),
                     is_body: false,
                     readings: readings.clone(),
@@ -110,6 +117,7 @@ pub(super) fn body(
             name,
             set: index,
             address,
+            aliases: Vec::new(),
             role: functions.role.clone(),
             is_body: true,
             readings,
