@@ -1,6 +1,6 @@
 //! MPI jobs: ranks, launchers, call trees, and LAMMPS against its own timers.
 
-use bprof_harness::{Lammps, Mpi, Running, number, text};
+use bprof_harness::{Lammps, Mpi, number, text};
 use serde_json::json;
 
 use crate::{assert_contains, assert_near, profile};
@@ -50,9 +50,7 @@ fn mpich_calls_make_a_tree_for_each_rank() {
 
 #[test]
 fn an_attach_to_lammps_agrees_with_its_own_timers() {
-    let (profile, command) = (profile(), Lammps::command(3000));
-    let mut job = Running::start(&mut bprof_harness::command(&command));
-    job.wait_for("Set up.");
+    let (profile, mut job) = (profile(), Lammps::start(3000));
     let mut profiler = profile.attach("-F 499", job.pid());
     let output = job.finish().succeeded().stdout;
     let closing = profiler.finish().succeeded().stderr;

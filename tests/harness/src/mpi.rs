@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::{build, command, repository};
+use crate::{Running, build, command, repository};
 
 /// An MPI library that Debian packages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,14 @@ impl Lammps {
     /// The same with 32,000 atoms in place of 4,000, as in LAMMPS's own benchmark.
     pub fn large_command(steps: u32) -> Vec<String> {
         [Self::command(steps), ["-var", "cells", "20"].map(String::from).into()].concat()
+    }
+
+    /// Starts it for `steps` steps, and waits until it has set them up.
+    pub fn start(steps: u32) -> Running {
+        let mut job =
+            Running::start(command(&Self::command(steps)).args(["-var", "announce", "1"]));
+        job.wait_for("Set up.");
+        job
     }
 
     /// The percentage that LAMMPS's own timers give to `section`, such as `Pair`.

@@ -82,7 +82,17 @@ pub(crate) fn tracing(run: &Run) -> Vec<String> {
     notes.extend(shedding(run));
     let late = notices(run, NoticeKind::AttachedLate);
     if !late.is_empty() {
-        notes.push(format!("Probes ({}) were attached to running code: calls begun before that are missing or partial.", late.join(", ")));
+        let processes = run
+            .nodes
+            .iter()
+            .flat_map(|node| &node.notices)
+            .filter(|notice| notice.kind() == NoticeKind::AttachedLate);
+        let processes: BTreeSet<_> = processes
+            .filter_map(|notice| notice.process)
+            .filter(|&process| !run.processes[process as usize].selected_threads.is_empty())
+            .collect();
+        let (sets, count, all) = (late.join(", "), processes.len(), run.selected_processes().len());
+        notes.push(format!("Probes ({sets}) were attached to running code in {count} of {all} processes: calls begun before that are missing or partial."));
     }
     notes
 }

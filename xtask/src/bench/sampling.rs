@@ -6,10 +6,12 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, command, number, run};
+use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, number, run};
 
 use super::perf::Perf;
 use super::{line, median, report};
+
+const ENDLESS_STEPS: u32 = 10_000_000;
 
 /// Records `words` with perf in both modes. Gives the dwarf mode's bytes per sample, and a description.
 fn perf_stacks(profile: &Profile, words: &[String], program: &str) -> Result<(f64, String)> {
@@ -101,12 +103,6 @@ pub fn sample_time(profiler: &Path) -> Result<()> {
     Ok(())
 }
 
-fn running_lammps() -> Running {
-    let mut job = Running::start(&mut command(&Lammps::command(10_000_000)));
-    job.wait_for("Set up.");
-    job
-}
-
 /// The processes that mpirun has started, for perf, which does not look for them.
 fn ranks_of(job: &Running) -> Result<String> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid()))?;
@@ -114,7 +110,7 @@ fn ranks_of(job: &Running) -> Result<String> {
 }
 
 pub fn first_sample(profiler: &Path) -> Result<()> {
-    let job = running_lammps();
+    let job = Lammps::start(ENDLESS_STEPS);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..5 {
         let (profile, typed) = (Profile::new(profiler), SystemTime::UNIX_EPOCH.elapsed()?);
@@ -149,7 +145,7 @@ fn monotonic_seconds() -> f64 {
 }
 
 pub fn memory(profiler: &Path) -> Result<()> {
-    let (job, profile) = (running_lammps(), Profile::new(profiler));
+    let (job, profile) = (Lammps::start(ENDLESS_STEPS), Profile::new(profiler));
     let mut ours = profile.attach("", job.pid());
     std::thread::sleep(Duration::from_secs(6));
     let early = megabytes(ours.pid())?;
