@@ -4,6 +4,7 @@ use bprof_analysis::views::{io, mpi, sites};
 
 use super::Text;
 use super::grid::{self, Kind};
+use super::names::source_line;
 use super::numbers::{UNKNOWN, bytes, count, time};
 
 /// A count of calls, with a mark if some are partial or later ones were shed.
@@ -118,10 +119,7 @@ impl Text for sites::Row {
         ];
         columns.extend(has_bytes.then_some(("Bytes", Kind::Number)));
         let cells = |row: &Self| {
-            let source =
-                row.file.as_ref().zip(row.line).map(|(file, line)| {
-                    format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))
-                });
+            let source = source_line(row.file.as_deref(), row.line);
             let place = source.or(row.module.as_deref().map(String::from)).unwrap_or_default();
             let caller = row.function.as_deref().unwrap_or(UNKNOWN).into();
             vec![

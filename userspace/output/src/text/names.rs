@@ -21,6 +21,11 @@ pub(super) fn function(name: &str, width: usize) -> String {
     middle(&bare, width)
 }
 
+/// `file.c:12`, if both are known.
+pub(super) fn source_line(path: Option<&str>, line: Option<u32>) -> Option<String> {
+    Some(format!("{}:{}", path?.rsplit('/').next()?, line?))
+}
+
 /// Shortens a path from its start, since its end says most.
 pub(super) fn path(path: &str, width: usize) -> String {
     if path.width() <= width {

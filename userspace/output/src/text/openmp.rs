@@ -6,6 +6,7 @@ use bprof_analysis::views::{openmp, openmp_stats};
 
 use super::Text;
 use super::grid::{self, Kind};
+use super::names::source_line;
 use super::numbers::{UNKNOWN, count, time};
 
 impl Text for openmp::Row {
@@ -27,9 +28,7 @@ impl Text for openmp::Row {
             let time =
                 |seconds| format!("{}{}", if row.estimated { "~" } else { "" }, time(seconds));
             let Some(thread) = row.thread else {
-                let place = row.file.as_ref().zip(row.line).map(|(file, line)| {
-                    format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))
-                });
+                let place = source_line(row.file.as_deref(), row.line);
                 let figures = [
                     time(row.time_s),
                     ratio(row.load_balance),

@@ -131,8 +131,7 @@ pub(super) fn stack(
 fn frames(frames: &[Arc<Frame>], width: usize) -> String {
     let lines = frames.chunk_by(|a, b| a == b).map(|run| {
         let frame = &run[0];
-        let file = frame.file.as_ref().map(|path| path.rsplit('/').next().unwrap_or(path));
-        let source = file.zip(frame.line).map(|(file, line)| format!("{file}:{line}"));
+        let source = names::source_line(frame.file.as_deref(), frame.line);
         let (start, place) = match (frame.inlined, source) {
             (true, source) => ("    inlined ", source.unwrap_or_else(|| frame.module.to_string())),
             (false, Some(source)) => ("  ", format!("{}: {source}", frame.module)),
