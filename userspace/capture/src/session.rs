@@ -192,6 +192,11 @@ impl Session<'_> {
                 space.foundations().filter(|module| Some(module.id) != space.executable);
             libraries.for_each(|module| self.modules.load_rules(module));
         }
+        // Until its own rules are loaded, a frame larger than the stack copy would cut its stacks.
+        let program = launch.program.as_ref();
+        program
+            .and_then(|path| self.modules.program(path, launch.credentials.clone()))
+            .inspect(|module| self.modules.load_rules(module));
         self.begin(launch.command.clone());
         self.bpf.select(launch.pid, true);
         drain.tasks.thread(launch.pid, launch.pid);

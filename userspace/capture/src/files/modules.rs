@@ -145,6 +145,14 @@ impl<'a> Modules<'a> {
         self.get(file.id).unwrap_or_else(|| self.add(file.id, file.path, None, None))
     }
 
+    /// Opens a program of ours as the user who is about to run it.
+    pub(crate) fn program(&self, path: &Path, user: Option<Credentials>) -> Option<Arc<Module>> {
+        let us = std::process::id();
+        let user = user.or_else(|| Some(Credentials::of(&proc::status(us)?)))?;
+        let owner = Arc::new(Owner::new(us, user).ok()?);
+        self.opened(owner.open_on_host(path).ok()?, path.into(), &owner)
+    }
+
     fn identify(&self, file: &File) -> Option<ModuleId> {
         self.recording.map_or_else(
             || Some(ModuleId(self.by_id.lock().len() as u32)),

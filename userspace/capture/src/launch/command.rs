@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 
@@ -13,14 +14,17 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{setresgid, setresuid};
 
 use super::Invoker;
-use crate::Error;
 use crate::credentials::set_thread_groups;
 use crate::error::While;
+use crate::{Credentials, Error};
 
 /// A forked process that waits before its exec. If this is dropped, or we die, it never runs.
 pub struct Launch {
     pub(crate) pid: u32,
     pub(crate) command: Vec<String>,
+    /// The file that it will most likely run, and as whom.
+    pub(crate) program: Option<PathBuf>,
+    pub(crate) credentials: Option<Credentials>,
     gate: UnixStream,
     spawning: Option<JoinHandle<io::Result<Child>>>,
     child: Option<Child>,
@@ -40,6 +44,7 @@ impl Launch {
         if let Some(environment) = &invoker.environment {
             command.env_clear().envs(environment);
         }
+        let (found, credentials) = (invoker.find_program(program), invoker.credentials.clone());
         let (our_end, invoker) = (gate.as_raw_fd(), invoker.clone());
         // SAFETY: the closure makes system calls and nothing else: it neither allocates nor locks.
         unsafe {
@@ -61,7 +66,8 @@ impl Launch {
             .chain(arguments)
             .map(|text| text.to_string_lossy().into_owned())
             .collect();
-        Ok(Self { pid: u32::from_ne_bytes(pid), command, gate, spawning, child: None })
+        let pid = u32::from_ne_bytes(pid);
+        Ok(Self { pid, command, program: found, credentials, gate, spawning, child: None })
     }
 
     /// Lets the command run.

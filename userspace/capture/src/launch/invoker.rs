@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
+use std::path::PathBuf;
 
 use nix::sys::resource::Resource;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
@@ -59,6 +60,29 @@ impl Invoker {
                 .unwrap_or_default(),
             umask: shell.and_then(|shell| shell.umask),
         }
+    }
+
+    /// A variable of the user's environment.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.variables().remove(OsStr::new(name))
+    }
+
+    /// The user's environment, which is also that of a command that we launch.
+    pub fn variables(&self) -> BTreeMap<OsString, OsString> {
+        self.environment.clone().unwrap_or_else(|| env::vars_os().collect())
+    }
+
+    /// Sets a variable for the command that we launch.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.environment.insert(self.variables()).insert(name.into(), value.into());
+    }
+
+    /// The file that the user's shell would run for `name`.
+    pub(super) fn find_program(&self, name: &OsStr) -> Option<PathBuf> {
+        let is_path = name.as_encoded_bytes().contains(&b'/');
+        let folders = if is_path { OsString::new() } else { self.variable("PATH")? };
+        env::split_paths(&folders)
+            .find_map(|folder| self.access(|| folder.join(name).canonicalize()).ok())
     }
 
     /// Runs `action` with the user's access to files.
