@@ -174,6 +174,8 @@ static __always_inline void leave(struct thread *thread, struct site *site, u64 
 	/* Before a tail call, the result and whatever the function returns in memory are yet to come. */
 	report(thread, EVENT_EXIT, site->has_result ? site->exit_reading : 0);
 	if (thread->depth && innermost_call(thread)->frame == frame) {
+		thread->returned_frame = frame;
+		thread->returned_to = innermost_call(thread)->return_address;
 		innermost_call(thread)->frame = 0;
 		thread->depth--;
 	}

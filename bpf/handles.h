@@ -1,6 +1,6 @@
 /*
  * Values that user space must look at once: MPI's datatypes and communicators, whose layout is
- * private, and the addresses of OpenMP's outlined functions, which need probes.
+ * private, GPU kernels' handles, and the addresses of OpenMP's outlined functions, which need probes.
  */
 #pragma once
 

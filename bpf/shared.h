@@ -10,7 +10,7 @@ enum limits {
 	MAX_SITES = 1 << 16,
 	MAX_LINK_SLOTS = 1 << 14,
 	LIBRARY_PREFIX_BYTES = 6,
-	MAX_VALUES = 10,
+	MAX_VALUES = 12,
 	MAX_ITEMS = 4096,
 	REGISTER_ARGUMENTS = 6,
 };
@@ -38,6 +38,7 @@ enum event_kind {
 	EVENT_WAIT_AGAIN, /* header alone: a wait at the same place as an earlier one */
 	EVENT_RESUME, /* header alone */
 	EVENT_CALL_STACK, /* stack_event, before its entry. Its header's place is a ticket. */
+	EVENT_TEXT, /* header, with a ticket for its place, and a string. It comes before its call_event. */
 };
 
 enum loss {
@@ -249,6 +250,9 @@ enum value_type {
 	VALUE_REGION, /* The address of a function that is to be probed too, sent as a frame. */
 	VALUE_TASK, /* The same, for another kind of function. */
 	VALUE_STACK, /* The ticket of the whole stack. */
+	VALUE_SYMBOL, /* The address of a function or a variable, sent as a frame. */
+	VALUE_TEXT, /* A pointer to a string, sent as a ticket. */
+	VALUE_NAMED, /* A handle that its library can name, sent as a ticket. */
 };
 
 struct value {

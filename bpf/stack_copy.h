@@ -6,22 +6,32 @@
 /* An epilogue's rules still refer to registers that it has popped. */
 #define RED_ZONE 128
 
+static __always_inline void restore_word(struct copy_event *copy, const u64 room, u64 slot, u64 trampoline,
+					 u64 original)
+{
+	u64 index = (slot - copy->base) / 8, *words = (u64 *)(copy + 1);
+
+	barrier_var(index);
+	if (index < room / 8 && words[index] == trampoline)
+		words[index] = original;
+}
+
 /* Puts back the return addresses that return probes took from the copied stack. */
 static __always_inline void restore_return_addresses(struct copy_event *copy, const u64 room)
 {
+	struct thread *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
 	struct return_instance *instance = newest_return_probe();
 	u64 trampoline = trampoline_of(bpf_get_current_task_btf());
 
 	for (int i = 0; i < MAX_RETURN_PROBES && instance; i++) {
-		u64 index = (BPF_CORE_READ(instance, stack) - copy->base) / 8;
-		u64 original = BPF_CORE_READ(instance, orig_ret_vaddr);
-		u64 *words = (u64 *)(copy + 1);
-
-		barrier_var(index);
-		if (index < room / 8 && words[index] == trampoline)
-			words[index] = original;
+		restore_word(copy, room, BPF_CORE_READ(instance, stack), trampoline,
+			     BPF_CORE_READ(instance, orig_ret_vaddr));
 		instance = BPF_CORE_READ(instance, next);
 	}
+	/* The kernel replaces the address a moment before it lists the probe. */
+	if (thread)
+		restore_word(copy, room, innermost_call(thread)->frame - 8, trampoline,
+			     innermost_call(thread)->return_address);
 }
 
 /* The ring takes only sizes that the verifier can see, hence one instance for each. */

@@ -5,12 +5,19 @@
 
 #define OPEN_CALLS 16
 #define RECENT_WAITS 8
+#define RECENT_FRAME_BITS 4
 
 struct open_call {
 	u64 frame;
 	u64 return_address;
 	u64 arguments[REGISTER_ARGUMENTS];
 	bool is_hooked;
+};
+
+struct recent_frame {
+	u64 address;
+	u64 frame;
+	u32 mappings_version;
 };
 
 struct thread {
@@ -26,7 +33,11 @@ struct thread {
 	/* The innermost traced calls. Deeper nesting overwrites the outer ones. */
 	u32 depth;
 	struct open_call open[OPEN_CALLS];
+	/* The frame and the return address of the last that ended. */
+	u64 returned_frame;
+	u64 returned_to;
 
+	struct recent_frame recent_frames[1 << RECENT_FRAME_BITS];
 	u32 recent_waits[RECENT_WAITS];
 	u64 walks_paid_until;
 };

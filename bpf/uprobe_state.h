@@ -47,6 +47,7 @@ static __always_inline void leave_trampoline(u64 *ip, u64 *sp)
 {
 	struct return_instance *instance = newest_return_probe();
 	u64 caller_sp = BPF_CORE_READ(instance, stack) + 8;
+	struct thread *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
 	u8 next = code_byte(*ip);
 
 	if (caller_sp - *sp <= 24) {
@@ -56,7 +57,11 @@ static __always_inline void leave_trampoline(u64 *ip, u64 *sp)
 	}
 	/* The probe has run, and since Linux 6.11 `pop r11; pop rcx; ret` is left to do. */
 	*sp += next == 0x41 ? 24 : next == 0x59 ? 16 : 8;
-	read_user_word(*sp - 8, ip);
+	/* The kernel drops the probe a moment before it puts the address on the stack. */
+	if (thread && thread->returned_frame == *sp && thread->returned_to != trampoline_of(bpf_get_current_task_btf()))
+		*ip = thread->returned_to;
+	else
+		read_user_word(*sp - 8, ip);
 	*ip -= 1;
 }
 

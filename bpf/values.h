@@ -2,9 +2,10 @@
 #pragma once
 
 #include "files.h"
-#include "handles.h"
+#include "texts.h"
 
 #define MAX_RANKS (1 << 20)
+#define FRAME_VALUES (1 << VALUE_CODE | 1 << VALUE_REGION | 1 << VALUE_TASK | 1 << VALUE_SYMBOL)
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
 #define S_IFIFO 0010000
@@ -60,14 +61,24 @@ __noinline long read_operand(struct thread *thread, struct operand *operand)
 	}
 }
 
-/* The instruction before a return address, as a frame. */
-__noinline long call_site(u64 return_address)
+/* An address as a frame. */
+__noinline long frame_at(struct thread *thread, u64 address)
 {
+	u32 version = mappings_version(bpf_get_current_task_btf()->mm);
 	struct mapping mapping = {};
+	struct recent_frame *recent;
 
-	if (!find_mapping(return_address - 1, &mapping) || !mapping.file)
+	if (!thread)
+		return 0;
+	recent = &thread->recent_frames[address * 0x9e3779b97f4a7c15ul >> (64 - RECENT_FRAME_BITS)];
+	if (recent->address == address && recent->mappings_version == version)
+		return recent->frame;
+	if (!find_mapping(address, &mapping) || !mapping.file)
 		return (u64)FILE_ANONYMOUS << 32;
-	return (u64)file_id(&mapping, true) << 32 | (u32)(return_address - 1 - mapping.start + mapping.offset);
+	recent->address = address;
+	recent->mappings_version = version;
+	recent->frame = (u64)file_id(&mapping, true) << 32 | (u32)(address - mapping.start + mapping.offset);
+	return recent->frame;
 }
 
 /* The kernel's own table also knows the files that were opened before the attach. */
@@ -148,11 +159,15 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 
 	switch (value->type) {
 	case VALUE_CODE:
-		return call_site(raw);
+		return frame_at(thread, raw - 1);
+	case VALUE_SYMBOL:
+		return frame_at(thread, raw);
+	case VALUE_TEXT:
+		return text_ticket(raw);
 	case VALUE_REGION:
 	case VALUE_TASK:
 		find_handle(thread, value->type, raw, &found);
-		return call_site(raw + 1);
+		return frame_at(thread, raw);
 	case VALUE_STACK:
 		return UNKNOWN_VALUE + thread->stack_ticket;
 	case VALUE_FILE:
@@ -160,7 +175,8 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 	case VALUE_DATATYPE:
 		return datatype_size(thread, raw);
 	case VALUE_COMMUNICATOR:
-		find_handle(thread, VALUE_COMMUNICATOR, raw, &found);
+	case VALUE_NAMED:
+		find_handle(thread, value->type, raw, &found);
 		return UNKNOWN_VALUE + found.ticket;
 	case VALUE_FREED_DATATYPE:
 		forget_handle(VALUE_DATATYPE, raw);
@@ -188,7 +204,7 @@ __noinline int read_value(struct thread *thread, struct reading *reading, u64 in
 	result = read_operand(thread, &value->operand);
 	if (result != UNKNOWN_VALUE) {
 		result = interpret(thread, value, result);
-		if (value->type == VALUE_CODE || value->type == VALUE_REGION || value->type == VALUE_TASK)
+		if (FRAME_VALUES >> value->type & 1)
 			thread->event.places |= 1 << position;
 	}
 	thread->event.values[position] = result;

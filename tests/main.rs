@@ -5,6 +5,8 @@
 mod topics {
     mod errors;
     mod functions;
+    mod gpu_runtimes;
+    mod gpu_timelines;
     mod harmless;
     mod libc_sets;
     mod mpi;

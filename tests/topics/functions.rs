@@ -187,6 +187,6 @@ fn a_mistake_in_a_set_is_reported_with_its_line() {
     }
     assert_contains(
         &run(&mut profile().launcher("--probes mip", &["true"])).stderr,
-        &["no probe set `mip`", "mpi, openmp, io"],
+        &["no probe set `mip`", "mpi, openmp, gpu, io"],
     );
 }

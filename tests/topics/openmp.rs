@@ -2,9 +2,7 @@
 
 use std::process::Command;
 
-use bprof_harness::{
-    Mpi, Profile, Running, View, build, frame_names, intel_runtime, number, run, text,
-};
+use bprof_harness::{Mpi, Profile, Running, View, build, frame_names, number, package, run, text};
 use serde_json::{Value, json};
 
 use crate::{assert_contains, assert_near, marked_line, profile};
@@ -102,9 +100,11 @@ fn counts_of_a_gcc_program_on_libomp() {
 
 #[test]
 fn counts_on_libiomp5() {
-    assert!(intel_runtime().exists(), "run `cargo xtask setup`");
-    let (profile, _) =
-        launch(CLANG, &[&format!("LD_PRELOAD={}", intel_runtime().display())], &["all"]);
+    let (profile, _) = launch(
+        CLANG,
+        &[&format!("LD_PRELOAD={}", package("wheels/intel_openmp/data/lib/libiomp5.so"))],
+        &["all"],
+    );
     assert_counts_fixed_by_the_workload(&profile, 3);
 }
 

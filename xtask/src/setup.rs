@@ -1,5 +1,6 @@
 //! The packages that each task needs.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
@@ -15,6 +16,8 @@ pub const TEST: &[&str] = &[
     "g++",
     "gdb",
     "gfortran",
+    "hipcc",
+    "libamdhip64-dev",
     "libmpich-dev",
     "libomp-19-dev",
     "libopenmpi-dev",
@@ -29,17 +32,43 @@ pub const TEST: &[&str] = &[
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
 pub const BENCH: &[&str] = &["bpftrace", "gromacs", "linux-perf"];
 
-const INTEL_OPENMP: &str = "intel-openmp==2024.2.1";
+/// Each goes in a folder of its name, by a script that is run there with the packages as its arguments.
+const UNPACKAGED: &[(&str, &str, &[&str])] = &[
+    (
+        "wheels",
+        UNZIP_WHEELS,
+        &[
+            "intel-openmp==2024.2.1",
+            "nvidia-cuda-runtime-cu12==12.6.77",
+            "nvidia-nvtx-cu12==12.6.77",
+        ],
+    ),
+    ("rocm", CONDA, &["hip-runtime-amd=6.3.3"]),
+    (
+        "cuda",
+        CONDA,
+        &["--no-deps", "cuda-cudart-static_linux-64=13.2.75", "cuda-compat-impl=595.45.04"],
+    ),
+];
+const UNZIP_WHEELS: &str = r#"python3 -m pip download --quiet --no-deps "$@" && unzip -qo './*.whl' && rm ./*.whl && ln -s intel_openmp-*.data intel_openmp"#;
+const CONDA: &str = r#"command -v micromamba > /dev/null || { echo "the tests need micromamba; see mamba.readthedocs.io" >&2; exit 1; }
+    prefix=$PWD && cd .. && rmdir "$prefix" && micromamba create --quiet --yes --override-channels -c conda-forge -p "$prefix" "$@""#;
 
 /// Installs all that the tests need.
 pub fn for_tests() -> Result<()> {
     install(&[BUILD, DEMO, TEST, GUEST])?;
-    // Debian does not package Intel's OpenMP runtime, and Intel publishes it on PyPI.
-    let runtime = bprof_harness::intel_runtime();
-    if let Some(folder) = runtime.parent().filter(|_| !runtime.exists()) {
-        std::fs::create_dir_all(folder)?;
-        let script = r#"python3 -m pip download --quiet --no-deps "$0" && unzip -qjo ./*.whl '*/lib/libiomp5.so' && rm ./*.whl"#;
-        output(Command::new("sh").args(["-c", script, INTEL_OPENMP]).current_dir(folder))?;
+    for (name, script, packages) in UNPACKAGED {
+        let folder = bprof_harness::packages_folder().join(name);
+        let (receipt, wanted) = (folder.join("installed"), packages.join(" "));
+        if fs::read_to_string(&receipt).ok().as_ref() != Some(&wanted) {
+            println!("Installing {wanted}");
+            fs::remove_dir_all(&folder).ok();
+            fs::create_dir_all(&folder)?;
+            output(
+                Command::new("sh").args(["-c", script, name]).args(*packages).current_dir(&folder),
+            )?;
+            fs::write(receipt, wanted)?;
+        }
     }
     Ok(())
 }

@@ -15,4 +15,4 @@ pub use hard_cases::{HARD_CASES, HardCase};
 pub use mpi::{Lammps, Mpi};
 pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
-pub use workload::{build, intel_runtime, repository, workloads_folder};
+pub use workload::{build, gpu_stand_in, package, packages_folder, repository, workloads_folder};

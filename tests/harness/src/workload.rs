@@ -17,9 +17,24 @@ pub fn workloads_folder() -> PathBuf {
     repository().join("target/workloads")
 }
 
-/// Intel's OpenMP runtime, where `cargo xtask setup` unpacks it.
-pub fn intel_runtime() -> PathBuf {
-    repository().join("target/intel-openmp/libiomp5.so")
+/// Where `cargo xtask setup` puts what Debian does not package.
+pub fn packages_folder() -> PathBuf {
+    repository().join("target/packages")
+}
+
+/// The path of a file or a folder there.
+pub fn package(path: &str) -> String {
+    let path = packages_folder().join(path);
+    assert!(path.exists(), "there is no {}; `cargo xtask setup` installs it", path.display());
+    path.to_str().unwrap().into()
+}
+
+/// `gpu_streams.c`, on the STAND-IN for a GPU's runtimes.
+pub fn gpu_stand_in() -> String {
+    let hsa = build("libhsa-runtime64-stand-in.so", "gcc -O2 -shared -fPIC -DHSA gpu_stand_in.c");
+    let hip =
+        build("libamdhip64-stand-in.so", &format!("gcc -O2 -shared -fPIC gpu_stand_in.c {hsa}"));
+    build("gpu_streams", &format!("gcc -O2 gpu_streams.c {hip}"))
 }
 
 /// Runs a compiler's command line in `tests/workloads`, and gives the path of its output, `name`.
@@ -30,7 +45,7 @@ pub fn build(name: &str, command: &str) -> String {
     let sources = repository().join("tests/workloads");
     let mut hasher = DefaultHasher::new();
     (name, command).hash(&mut hasher);
-    for word in command.split_whitespace().chain(["burn.h"]) {
+    for word in command.split_whitespace().chain(["burn.h", "gpu_stand_in.h"]) {
         fs::read(sources.join(word)).ok().hash(&mut hasher);
     }
     let folder = workloads_folder().join(format!("{:016x}", hasher.finish()));

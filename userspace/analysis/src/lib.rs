@@ -2,6 +2,8 @@
 
 mod calls;
 mod category;
+mod counters;
+mod gpu;
 mod mpi;
 mod notes;
 mod openmp;

@@ -11,6 +11,8 @@ use crate::statistics::percent;
 /// Unsampled CPU time below this share is not worth a note.
 const NOTABLE_SHARE: f64 = 0.02;
 
+pub(crate) const NO_GPU_COUNTERS: &str = "There are no GPU counters: they come from amdgpu's files in sysfs, and the job used no such device.";
+
 /// Notes for every view.
 pub(crate) fn general(run: &Run) -> Vec<String> {
     let mut notes = Vec::new();

@@ -35,7 +35,10 @@ fn cpp(name: &str) -> Option<String> {
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok())??;
     let mut text = Bounded(String::new());
     symbol.structured_demangle(&mut text, &DemangleOptions::new().no_return_type()).ok()?;
-    Some(text.0)
+    // nvcc names the function that launches a kernel after the kernel's mangled name.
+    let launched =
+        text.0.strip_prefix("__device_stub_").and_then(|name| cpp(name.split('(').next()?));
+    Some(launched.map_or(text.0, |kernel| format!("__device_stub__{kernel}")))
 }
 
 /// gfortran's `__module_MOD_procedure`.

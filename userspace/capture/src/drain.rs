@@ -1,7 +1,8 @@
 //! Takes each event off the ring: records it, or passes it to the thread whose work it is.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{Sender, SyncSender};
 
 use bprof_recording::{
     Call, CallKind, Completeness, FunctionId, ModuleId, Nanos, NoticeKind, StackId, Ticket,
@@ -15,8 +16,9 @@ use crate::launch::Following;
 use crate::probes::{Budget, Cause, Found, Tracing};
 use crate::proc;
 use crate::sink::Sink;
-use crate::target::Tasks;
 use crate::target::perf::Timers;
+use crate::target::{Image, Tasks};
+use crate::texts::Texts;
 use crate::waits::{WaitStack, Waits};
 
 /// The most stack copies that may wait for a large file's rules to be compiled.
@@ -30,6 +32,7 @@ pub(crate) struct Workers {
     pub(crate) tracer: Sender<Tracing>,
     pub(crate) follower: Sender<Following>,
     pub(crate) resolver: Sender<Resolving>,
+    pub(crate) gauges: SyncSender<Vec<Arc<Image>>>,
 }
 
 /// The state of the draining thread. Nothing that it calls may take long.
@@ -45,6 +48,7 @@ pub(crate) struct Drain<'a> {
     pub(crate) copies: FxHashMap<u32, StackCopy>,
     /// For each thread, the ticket and the stack of the call whose entry is next.
     pub(crate) call_stacks: FxHashMap<u32, (u32, StackId)>,
+    pub(crate) texts: Texts,
     pub(crate) samples: u64,
     pub(crate) calls: u64,
 }
@@ -91,6 +95,7 @@ impl Drain<'_> {
             Event::CallStack(stack) => {
                 self.deliver(pid, tid, &stack, Destination::Ticket(header.place))
             }
+            Event::Text(text) => self.texts.read(tid, header.place, text, self.sink),
             Event::Fork(task) => self.fork(&task, time),
             Event::Exec { task, arguments, environment } => {
                 self.tasks.executed(
@@ -154,6 +159,7 @@ impl Drain<'_> {
             let value = event.values.iter_mut().find(|value| Call::ticket(**value) == Some(ticket));
             value.into_iter().for_each(|value| *value = stack.0.into());
         }
+        self.texts.settle(tid, &mut event.values[..event.count]);
         let call = Call {
             time,
             kind: event.kind,

@@ -36,6 +36,8 @@ pub struct Options {
     pub waits: bool,
     /// The user's name for the run.
     pub label: String,
+    /// Whether to hide what looks like a secret in command lines and environments.
+    pub redact: bool,
 }
 
 impl Options {

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread::{self, Scope, ScopedJoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bprof_recording::{Chunk, Header, Nanos, NoticeKind, Progress, Writer};
 use libbpf_rs::RingBufferBuilder;
+use nix::time::ClockId;
 use signal_hook::iterator::Signals;
 
 use crate::bpf::Bpf;
@@ -20,14 +21,15 @@ use crate::bpf::types::loss;
 use crate::drain::{Drain, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
+use crate::gauges::{self, read_gauges};
 use crate::handles::run_resolver;
 use crate::launch::{Following, run_follower};
 use crate::probes::{Budget, Cause, Indispensable, Surroundings, Tracing, run_tracer};
-use crate::sink::Sink;
+use crate::sink::{Sink, clock_ns};
 use crate::target::perf::Timers;
 use crate::target::{Tasks, process_of, select_trees};
 use crate::waits::Waits;
-use crate::{Error, Launch, Options, Selection, Status};
+use crate::{Error, Launch, Options, Selection, Status, redact_arguments};
 
 const TICK: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
@@ -125,18 +127,21 @@ impl Session<'_> {
             follower: follows.then(|| follower.clone()),
         };
         scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
-        scope.spawn(move || run_resolver(resolving, bpf, sink));
+        scope.spawn(move || run_resolver(resolving, bpf, sink, &options.probes));
+        let (gauges, rounds) = mpsc::sync_channel(0);
+        scope.spawn(move || read_gauges(rounds, sink));
         scope.spawn(move || run_tracer(surroundings, tracing));
         let mut drain = Drain {
             sink,
-            tasks: Tasks::new(sink),
+            tasks: Tasks::new(sink, options.redact),
             timers: Timers::new(bpf.sampler(), options.period_ns()),
-            workers: Workers { unwinder, tracer, follower, resolver },
+            workers: Workers { unwinder, tracer, follower, resolver, gauges },
             waiting_bytes: &self.waiting_bytes,
             budget: options.overhead.map(|share| Budget::new(share, indispensable)),
             waits: Waits::default(),
             copies: Default::default(),
             call_stacks: Default::default(),
+            texts: Default::default(),
             samples: 0,
             calls: 0,
         };
@@ -208,18 +213,22 @@ impl Session<'_> {
     fn begin(&self, command: Vec<String>) {
         let system = nix::sys::utsname::uname().ok();
         let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
+        let mut sets: Vec<_> = self.options.probes.iter().map(|set| set.name()).collect();
+        sets.dedup();
+        let at_start = |clock| clock_ns(clock).saturating_sub(self.sink.now().0);
         self.sink.start_clock();
         self.bpf.set_recording(true);
         self.sink.lock().records().header = Some(Header {
             profiler_version: env!("CARGO_PKG_VERSION").into(),
             host: text(system.as_ref().map(|system| system.nodename())),
             kernel: text(system.as_ref().map(|system| system.release())),
-            started_unix_ns: Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).0,
+            started_unix_ns: at_start(ClockId::CLOCK_REALTIME),
             sample_period_ns: self.options.period_ns(),
-            command,
+            started_boot_ns: at_start(ClockId::CLOCK_BOOTTIME),
+            command: if self.options.redact { redact_arguments(&command) } else { command },
             label: self.options.label.clone(),
             has_waits: self.options.waits,
-            probe_sets: self.options.probes.iter().map(|set| set.name().into()).collect(),
+            probe_sets: sets.into_iter().map(String::from).collect(),
         });
     }
 
@@ -263,13 +272,17 @@ impl Session<'_> {
         };
         ring.add(&self.bpf.maps().events, handle).while_trying_to("read the ring buffer")?;
         let ring = ring.build().while_trying_to("read the ring buffer")?;
-        let (mut flushed, mut caught_up) = (None::<Instant>, Nanos(0));
+        let (mut flushed, mut gauged, mut caught_up) = (None::<Instant>, Instant::now(), Nanos(0));
         loop {
             self.bpf.rearm_wakeup();
             let now = self.sink.now();
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
-            let Drain { tasks, waits, samples, calls, .. } = &mut *drain.borrow_mut();
+            let Drain { tasks, waits, samples, calls, workers, .. } = &mut *drain.borrow_mut();
+            if gauged.elapsed() >= gauges::PERIOD {
+                gauged = Instant::now();
+                workers.gauges.try_send(tasks.images()).ok();
+            }
             if flushed.is_none_or(|at| at.elapsed() + TICK > FLUSH_EVERY)
                 || self.sink.lock().events() > MAX_CHUNK_EVENTS
             {

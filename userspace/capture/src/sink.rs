@@ -80,5 +80,9 @@ impl Sink {
 }
 
 fn monotonic_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
+    clock_ns(ClockId::CLOCK_MONOTONIC)
+}
+
+pub(crate) fn clock_ns(clock: ClockId) -> u64 {
+    clock_gettime(clock).map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }

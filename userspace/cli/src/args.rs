@@ -61,6 +61,9 @@ pub struct Record {
     /// The most of a thread's time that probes may cost, or off
     #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = overhead)]
     pub overhead: Overhead,
+    /// Read the true times of HIP kernels; this slows a launched command's GPU work a little
+    #[arg(long, conflicts_with = "pids")]
+    pub gpu_timing: bool,
     /// Do not record the time that threads spend off their CPU
     #[arg(long)]
     pub no_waits: bool,
@@ -74,12 +77,12 @@ pub struct Record {
 
 #[derive(clap::Args)]
 pub struct Probes {
-    /// What to trace where present: mpi, openmp, io, locks, memory, TOML files, or none
+    /// What to trace where present: mpi, openmp, gpu, io, locks, memory, TOML files, or none
     #[arg(
         long = "probes",
         value_name = "LIST",
         value_delimiter = ',',
-        default_value = "mpi,openmp,io"
+        default_value = "mpi,openmp,gpu,io"
     )]
     pub sets: Vec<String>,
     /// Also trace the functions with this plain or demangled name; repeatable
@@ -174,6 +177,12 @@ pub enum View {
     Openmp,
     /// OpenMP's timers and counters, as KMP_STATS has them
     OpenmpStats,
+    /// GPU kernels, copies, synchronization and other calls
+    Gpu,
+    /// Each kernel and copy, by device and stream
+    GpuWork,
+    /// Memory, page faults, I/O and the GPUs' counters
+    Counters,
     /// I/O by file
     Io,
     /// Locking by call site

@@ -14,8 +14,14 @@ pub fn sets(args: &Probes, invoker: &Invoker) -> Result<Vec<ProbeSet>> {
     for name in args.sets.iter().map(|name| name.trim()) {
         names.extend((!["", "none"].contains(&name) && !names.contains(&name)).then_some(name));
     }
-    let named = names.into_iter().map(|name| Ok(ProbeSet::load(name, invoker)?));
-    named.chain(args.functions.iter().map(|argument| Ok(ProbeSet::of_function(argument)))).collect()
+    let mut sets = load(names, invoker)?;
+    sets.extend(args.functions.iter().map(|argument| ProbeSet::of_function(argument)));
+    Ok(sets)
+}
+
+fn load<'a>(names: impl IntoIterator<Item = &'a str>, invoker: &Invoker) -> Result<Vec<ProbeSet>> {
+    let sets = names.into_iter().map(|name| ProbeSet::load(name, invoker));
+    Ok(sets.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 pub fn run(args: &Listing) -> Result<()> {
@@ -23,9 +29,7 @@ pub fn run(args: &Listing) -> Result<()> {
     let sets = sets(&args.probes, &invoker)?;
     let mut output = BufWriter::new(io::stdout().lock());
     if pids.is_empty() && args.files.is_empty() {
-        let built_in = ProbeSet::built_in()
-            .map(|name| ProbeSet::load(name, &invoker))
-            .collect::<Result<Vec<_>, _>>()?;
+        let built_in = load(ProbeSet::built_in(), &invoker)?;
         let own = sets.iter().filter(|set| ProbeSet::built_in().all(|name| name != set.name()));
         for set in built_in.iter().chain(own) {
             writeln!(output, "{}", printable(&format!("{:<8}  {}", set.name(), set.describe())))?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_analysis::{Filter, Run, views};
-use bprof_capture::{Invoker, Launch, Options, Profiler, Selection, Unwind};
+use bprof_capture::{Invoker, Launch, Options, ProbeSet, Profiler, Selection, Unwind};
 use bprof_output::Format;
 
 use crate::args::{self, Record};
@@ -21,8 +21,13 @@ use crate::terminal::{self, StatusLine, say};
 const GRACE: Duration = Duration::from_secs(1);
 
 pub fn run(args: Record) -> Result<ExitCode> {
-    let invoker = Invoker::detect();
-    let options = options(&args, &invoker)?;
+    let mut invoker = Invoker::detect();
+    let mut options = options(&args, &invoker)?;
+    if args.gpu_timing {
+        let (set, variable) = ProbeSet::gpu_timing()?;
+        options.probes.push(set);
+        invoker.set_variable(variable, "1");
+    }
     let pids = args::Pids::all(&args.pids);
     let names =
         pids.iter().map(|&pid| bprof_capture::process_name(pid)).collect::<Result<Vec<_>, _>>()?;
@@ -92,6 +97,7 @@ fn options(args: &Record, invoker: &Invoker) -> Result<Options> {
         overhead: args.overhead.0,
         waits: !args.no_waits,
         label: args.label.clone().unwrap_or_default(),
+        redact: true,
     })
 }
 

@@ -2,12 +2,14 @@
 //! `docs/recording-format.md` describes the bytes.
 
 mod builder;
+mod counters;
 mod events;
 mod file;
 mod ids;
 mod records;
 
 pub use builder::Builder;
+pub use counters::{Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
 pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};

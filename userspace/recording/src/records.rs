@@ -1,8 +1,10 @@
 //! The protobuf messages of a recording. A released tag keeps its meaning for good.
 
+use std::collections::BTreeMap;
+
 use prost::{Enumeration, Message};
 
-use crate::{Calls, Samples, Waits};
+use crate::{Calls, Reading, Samples, Series, Waits};
 
 /// What happened in about one second. Tables continue from the chunk before.
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +63,12 @@ pub struct Chunk {
     /// What values of calls stand for. One may follow the calls that refer to it, or never come.
     #[prost(message, repeated, tag = "18")]
     pub tickets: Vec<Ticket>,
+    /// More of the table of counters, which starts at id 0.
+    #[prost(message, repeated, tag = "19")]
+    pub series: Vec<Series>,
+    /// Their values.
+    #[prost(message, repeated, tag = "20")]
+    pub readings: Vec<Reading>,
 }
 
 /// How and where the recording was made.
@@ -93,6 +101,9 @@ pub struct Header {
     /// The names of the probe sets that were asked for.
     #[prost(string, repeated, tag = "9")]
     pub probe_sets: Vec<String>,
+    /// `CLOCK_BOOTTIME` at the start, which is the clock of a GPU's own times.
+    #[prost(uint64, tag = "10")]
+    pub started_boot_ns: u64,
 }
 
 /// Totals since the start.
@@ -193,6 +204,15 @@ pub struct Process {
     /// Whether it only starts the job, as mpirun does.
     #[prost(bool, tag = "7")]
     pub is_launcher: bool,
+    /// Whether it stands for the run, as the first process and the first rank do.
+    #[prost(bool, tag = "8")]
+    pub is_principal: bool,
+    /// As `NAME=value`: a principal's whole environment, and another's OpenMP and GPU variables.
+    #[prost(string, repeated, tag = "9")]
+    pub environment: Vec<String>,
+    /// The pid of the process that created it.
+    #[prost(uint32, tag = "10")]
+    pub parent_pid: u32,
 }
 
 /// A thread. A later record with the same id replaces it.
@@ -276,6 +296,9 @@ pub struct ValueNames {
     /// Those of each item.
     #[prost(string, repeated, tag = "2")]
     pub items: Vec<String>,
+    /// The values that are the same in every call, and so are in no event.
+    #[prost(btree_map = "string, sint64", tag = "3")]
+    pub constants: BTreeMap<String, i64>,
 }
 
 /// What a value stands for, where that does not fit in a number or was found out later.
@@ -287,7 +310,7 @@ pub struct Ticket {
     /// A datatype's size in bytes, the number of a communicator's peers, or a [`crate::StackId`].
     #[prost(uint64, optional, tag = "2")]
     pub size: Option<u64>,
-    /// A file's path.
+    /// A file's path, or any other text.
     #[prost(string, optional, tag = "3")]
     pub path: Option<String>,
     /// Whether it is MPI_COMM_WORLD.

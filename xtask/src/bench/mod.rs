@@ -21,6 +21,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("start", sampling::first_sample),
     ("memory", sampling::memory),
     ("call", tracing::timed_call),
+    ("launch", tracing::gpu_launch),
     ("overhead", tracing::lammps_overhead),
     ("polling", tracing::polling),
     ("gromacs", gromacs::slowdown),

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use bprof_harness::{Lammps, Mpi, Profile, Running, build, command, number, run, witness};
+use bprof_harness::{
+    Lammps, Mpi, Profile, Running, build, command, gpu_stand_in, number, run, witness,
+};
 
 use super::{line, median, report};
 
@@ -63,6 +65,40 @@ pub fn timed_call(profiler: &Path) -> Result<()> {
         &format!("{:.2} µs", median(estimates) / 1e3),
         "",
         "",
+    );
+    Ok(())
+}
+
+/// On the stand-in runtime, whose launch starts with a push as the real ones do.
+pub fn gpu_launch(profiler: &Path) -> Result<()> {
+    let launch_ns = |flags: Option<&str>| -> Result<f64> {
+        let (profile, mut target) =
+            (Profile::new(profiler), Running::start(Command::new(gpu_stand_in()).arg("timed")));
+        target.wait_for("ready");
+        let mut tracer = flags
+            .map(|flags| profile.attach(&format!("--overhead off --probes {flags}"), target.pid()));
+        let printed = target.finish().succeeded().stderr;
+        tracer.iter_mut().for_each(|tracer| drop(tracer.finish().succeeded()));
+        Ok(printed.trim().parse()?)
+    };
+    // The same site and the same return probe, with no values read.
+    let scratch = Profile::new(profiler);
+    let plain_set = scratch.scratch().join("plain.toml");
+    let set = "libraries = 'libamdhip64*'\nruntime = { files = 'libamdhip64*', client_imports = 'hip*' }\n[[function]]\nsymbols = 'hipLaunchKernel'";
+    std::fs::write(&plain_set, set)?;
+    let (mut launches, mut plain) = (Vec::new(), Vec::new());
+    for _ in 0..3 * ROUNDS {
+        let alone = launch_ns(None)?;
+        launches.push(launch_ns(Some("gpu"))? - alone);
+        plain.push(launch_ns(plain_set.to_str())? - alone);
+    }
+    let (launch, plain) = (median(launches) / 1e3, median(plain) / 1e3);
+    let peer = format!("a plain traced call there: {plain:.2} µs, so {:.2}×", launch / plain);
+    report(
+        "A traced launch, with its stack of 7 frames",
+        &format!("{launch:.2} µs"),
+        (launch <= 1.5 * plain, "1.5×"),
+        &peer,
     );
     Ok(())
 }

@@ -4,6 +4,8 @@ mod matcher;
 mod paths;
 mod values;
 
+use std::ops::Range;
+
 use bprof_recording::{Calls, Nanos, NoticeKind, Ticket};
 use rustc_hash::FxHashMap;
 
@@ -29,6 +31,29 @@ pub(crate) struct Completed<'a> {
 }
 
 impl Completed<'_> {
+    /// A construct or a range, which lies between calls and so has no values.
+    pub(crate) fn between(
+        thread: usize,
+        function: usize,
+        path: usize,
+        times: Range<Nanos>,
+        is_partial: bool,
+    ) -> Self {
+        let Range { start, end } = times;
+        Self { thread, function, path, start, end, is_partial, entry_values: &[], exit_values: &[] }
+    }
+
+    /// The part of it that the run's filter selects, if any.
+    pub(crate) fn selected(&self, run: &Run) -> Option<Self> {
+        let window = run.filter.window();
+        let (start, end) = (self.start.max(window.start), self.end.min(window.end));
+        let is_partial = self.is_partial || (start, end) != (self.start, self.end);
+        (run.threads[self.thread].is_selected
+            && self.end >= window.start
+            && self.start < window.end)
+            .then_some(Self { start, end, is_partial, ..*self })
+    }
+
     pub(crate) fn seconds(&self) -> f64 {
         self.end.since(self.start).seconds()
     }
@@ -55,21 +80,15 @@ pub(crate) fn replay<'a>(
     run: &'a Run,
     mut visit: impl FnMut(&Completed<'_>),
 ) -> Result<Scopes<'a>, Error> {
-    let window = run.filter.window();
-    let mut clipped = |call: Completed<'_>| {
-        if run.threads[call.thread].is_selected
-            && call.end >= window.start
-            && call.start < window.end
-        {
-            let (start, end) = (call.start.max(window.start), call.end.min(window.end));
-            visit(&Completed {
-                start,
-                end,
-                is_partial: call.is_partial || (start, end) != (call.start, call.end),
-                ..call
-            });
-        }
-    };
+    replay_unfiltered(run, |call| call.selected(run).iter().for_each(&mut visit))
+}
+
+/// The same for all the time and all threads of the selected processes, for state that builds up.
+pub(crate) fn replay_unfiltered<'a>(
+    run: &'a Run,
+    mut visit: impl FnMut(&Completed<'_>),
+) -> Result<Scopes<'a>, Error> {
+    let mut done = |call: Completed<'_>| visit(&call);
     let mut scopes = Scopes::new(run);
     for node in &run.nodes {
         let mut histories = FxHashMap::<usize, History>::default();
@@ -116,9 +135,9 @@ pub(crate) fn replay<'a>(
                     &event,
                     node.functions.clone().nth(event.function.0 as usize),
                     &mut scopes,
-                    &mut clipped,
+                    &mut done,
                 );
-                scopes.ended.drain(..).for_each(&mut clipped);
+                scopes.ended.drain(..).for_each(&mut done);
             }
         })?;
         // Workers come first, so that a region that is still open has their work when it is closed.
@@ -126,9 +145,9 @@ pub(crate) fn replay<'a>(
             matcher.end_all(
                 Nanos(run.threads[thread].record.end_ns.unwrap_or(node.progress.time_ns)),
                 &mut scopes,
-                &mut clipped,
+                &mut done,
             );
-            scopes.ended.drain(..).for_each(&mut clipped);
+            scopes.ended.drain(..).for_each(&mut done);
         }
     }
     Ok(scopes)

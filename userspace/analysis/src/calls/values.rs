@@ -1,5 +1,7 @@
 //! A call's values, by name.
 
+use std::collections::BTreeMap;
+
 use bprof_recording::{Call, Ticket, ValueNames};
 use rustc_hash::FxHashMap;
 
@@ -10,6 +12,7 @@ use crate::run::Node;
 pub(crate) struct Values<'a> {
     names: &'a [String],
     item_names: &'a [String],
+    constants: Option<&'a BTreeMap<String, i64>>,
     /// It is empty if the entry or exit was not seen.
     values: &'a [i64],
     tickets: &'a FxHashMap<u32, Ticket>,
@@ -21,14 +24,15 @@ impl<'a> Values<'a> {
         values: &'a [i64],
         tickets: &'a FxHashMap<u32, Ticket>,
     ) -> Self {
+        let constants = names.map(|names| &names.constants);
         let (names, item_names) =
             names.map_or((&[][..], &[][..]), |names| (&names.values, &names.items));
-        Self { names, item_names, values, tickets }
+        Self { names, item_names, constants, values, tickets }
     }
 
     /// Whether the probe set reads such a value, whether or not it could.
     pub(crate) fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|known| known == name)
+        self.names.iter().any(|known| known == name) || self.constant(name).is_some()
     }
 
     /// Whether there are values to read, and their entry or exit was not seen.
@@ -42,6 +46,10 @@ impl<'a> Values<'a> {
 
     pub(crate) fn ticket(&self, name: &str) -> Option<&'a Ticket> {
         self.tickets.get(&Call::ticket(self.raw(name)?)?)
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Option<&'a str> {
+        self.ticket(name)?.path.as_deref()
     }
 
     /// A number that cannot be negative, or the size that a ticket stands for.
@@ -70,6 +78,13 @@ impl<'a> Values<'a> {
     }
 
     fn raw(&self, name: &str) -> Option<i64> {
-        self.values.get(self.names.iter().position(|known| known == name)?).copied()
+        match self.names.iter().position(|known| known == name) {
+            Some(position) => self.values.get(position).copied(),
+            None => self.constant(name),
+        }
+    }
+
+    fn constant(&self, name: &str) -> Option<i64> {
+        self.constants?.get(name).copied()
     }
 }

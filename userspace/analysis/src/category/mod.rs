@@ -77,6 +77,8 @@ impl<'a> Classifier<'a> {
         let linked_in = [Category::Mpi, Category::Omp]
             .into_iter()
             .filter(|&runtime| !kinds.contains(&Kind::Library(runtime)))
+            // CUDA's runtime is linked in by default, beside its driver.
+            .chain([Category::Gpu])
             .collect();
         let mut classifier = Self { run, kinds, linked_in };
         classifier.adopt_transports();

@@ -52,6 +52,8 @@ const LIBRARIES: [(Category, &[&str]); 8] = [
             "libcudart",
             "libnvidia-",
             "libomptarget",
+            "libroctx",
+            "libnvToolsExt",
         ],
     ),
     (
@@ -164,6 +166,9 @@ pub(super) fn runtime_named(function: &str) -> Option<Category> {
         &["MPI", "PMPI", "PMI", "mpi_", "pmpi_", "pmi_", "pmix_", "ompi_", "opal_", "mca_"],
     ) {
         return Some(Mpi);
+    }
+    if starts_with_any(function, &["libcudart_static_", "cudart::", "__cudart"]) {
+        return Some(Gpu);
     }
     starts_with_any(function, &["kmp", "__kmp", "gomp", "GOMP", "mpcomp"]).then_some(Omp)
 }

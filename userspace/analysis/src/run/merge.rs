@@ -91,7 +91,10 @@ impl Merger {
             run.threads.push(Thread { process, number, record, is_selected, probe_cost_ns });
         }
 
-        let Chunk { header, progress, functions, mut notices, tickets, .. } = tables;
+        let Chunk { header, progress, functions, mut notices, tickets, mut series, .. } = tables;
+        for process in series.iter_mut().filter_map(|series| series.process.as_mut()) {
+            *process = process_index(*process)? as u32;
+        }
         for notice in &mut notices {
             notice.process = notice.process.and_then(process_index).map(|index| index as u32);
         }
@@ -103,6 +106,7 @@ impl Merger {
             chunks,
             samples: all_samples,
             notices,
+            series,
             tickets: tickets.into_iter().map(|ticket| (ticket.id, ticket)).collect(),
             threads: first_thread..run.threads.len(),
             functions: run.functions.len()..run.functions.len() + functions.len(),

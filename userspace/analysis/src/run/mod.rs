@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bprof_recording::{
-    self as recording, Chunk, Completeness, Ending, Header, Nanos, Notice, Progress, Ticket,
+    self as recording, Chunk, Completeness, Ending, Header, Nanos, Notice, Progress, Series, Ticket,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -104,6 +104,8 @@ pub(crate) struct Node {
     /// With each process as an index.
     pub(crate) notices: Vec<Notice>,
     pub(crate) tickets: FxHashMap<u32, Ticket>,
+    /// With each process as an index.
+    pub(crate) series: Vec<Series>,
     /// Its parts of the run's tables.
     pub(crate) threads: Range<usize>,
     pub(crate) functions: Range<usize>,
@@ -231,6 +233,23 @@ impl Run {
         let entry = |index: u32| self.stacks[index as usize];
         std::iter::successors(stack.map(entry), move |stack| stack.caller.map(entry))
             .map(|stack| &self.locations[stack.location as usize])
+    }
+
+    /// The frames of a stack, outermost first.
+    pub(crate) fn frames_of(&self, stack: Option<u32>) -> Vec<Arc<Frame>> {
+        let frames = self.locations_of(stack).flat_map(|location| location.frames.iter().rev());
+        let mut frames: Vec<_> = frames.cloned().collect();
+        frames.reverse();
+        frames
+    }
+
+    pub(crate) fn notices_of(&self, process: usize) -> impl Iterator<Item = &Notice> {
+        let notices = self.nodes[self.processes[process].node].notices.iter();
+        notices.filter(move |notice| notice.process == Some(process as u32))
+    }
+
+    pub(crate) fn has_probe_set(&self, set: &str) -> bool {
+        self.nodes.iter().any(|node| node.header.probe_sets.iter().any(|name| name == set))
     }
 
     /// The processes that have a selected thread, by rank and then by start.

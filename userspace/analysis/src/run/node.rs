@@ -112,5 +112,6 @@ impl Recorded {
         tables.functions.extend(chunk.functions);
         tables.notices.extend(chunk.notices);
         tables.tickets.extend(chunk.tickets);
+        tables.series.extend(chunk.series);
     }
 }

@@ -1,7 +1,10 @@
 //! The views. The fields of each row are the keys of its JSON, which scripts rely on.
 
 pub mod categories;
+pub mod counters;
 pub mod functions;
+pub mod gpu;
+pub mod gpu_work;
 pub mod io;
 pub mod libraries;
 pub mod mpi;
@@ -44,10 +47,8 @@ impl<R> Table<R> {
     /// For a view of the calls of one probe set.
     fn of_set(view: &'static str, set: &str, run: &Run, rows: Vec<R>, partial: u64) -> Self {
         let mut table = Self::of_calls(view, run, rows, partial);
-        let was_traced =
-            run.nodes.iter().any(|node| node.header.probe_sets.iter().any(|name| name == set));
         table.notes.extend(
-            (!was_traced && table.rows.is_empty())
+            (!run.has_probe_set(set) && table.rows.is_empty())
                 .then(|| format!("These calls were not traced; record with --probes {set}.")),
         );
         table

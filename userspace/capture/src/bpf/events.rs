@@ -37,6 +37,8 @@ pub(crate) enum Event<'a> {
     Resume,
     /// The stack of the call whose entry is next.
     CallStack(Stack<'a>),
+    /// A string that the call whose event is next points at.
+    Text(&'a [u8]),
 }
 
 /// An entry or an exit, or something that goes with one.
@@ -96,7 +98,7 @@ pub(crate) struct NewFile {
 }
 
 pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
-    let (header, _) = split::<types::header>(data)?;
+    let (header, rest) = split::<types::header>(data)?;
     let task = || from_bytes::<types::task_event>(data);
     let event = match event_kind(header.kind) {
         event_kind::EVENT_ENTER => call(CallKind::Enter, data)?,
@@ -110,6 +112,7 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_WAIT => Event::Wait(Some(stack(data)?)),
         event_kind::EVENT_WAIT_AGAIN => Event::Wait(None),
         event_kind::EVENT_CALL_STACK => Event::CallStack(stack(data)?),
+        event_kind::EVENT_TEXT => Event::Text(rest.split(|&byte| byte == 0).next()?),
         event_kind::EVENT_RESUME => Event::Resume,
         event_kind::EVENT_SAMPLE => Event::Sample(stack(data)?),
         event_kind::EVENT_COPY => Event::Copy(copy(data)?),

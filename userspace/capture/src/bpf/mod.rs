@@ -74,6 +74,7 @@ impl Bpf {
         let (uprobe_multi, can_hold) = (has_uprobe_multi(), has_sleepable_uprobes());
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.ring_bytes = ring_bytes.into();
+            constants.may_sleep = can_hold;
             constants.may_wait = settings.may_wait && can_hold;
             constants.wants_every_library = settings.wanted_libraries.is_none();
         }

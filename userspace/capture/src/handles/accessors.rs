@@ -1,4 +1,4 @@
-//! The MPI calls that tell what a handle is.
+//! The calls of a library that tell what a handle is.
 
 use bprof_binary::x86::Machine;
 use bprof_recording::ModuleId;
@@ -9,10 +9,11 @@ use crate::files::Module;
 /// MPI_COMM_WORLD in the MPICH ABI.
 const MPICH_WORLD: u64 = 0x4400_0000;
 const MAX_RANKS: u64 = 1 << 20;
+const MAX_NAME_BYTES: u64 = 8 << 10;
 /// A size that no word of a real datatype holds.
 const MARKER: u64 = 0x1357_2468_1357;
 
-/// The MPI library of one process.
+/// One library of one process.
 pub(super) struct Library<'a> {
     process: &'a Live<'a>,
     module: &'a Module,
@@ -26,6 +27,15 @@ impl<'a> Library<'a> {
             .into_iter()
             .find(|file| file.id == module)
             .map(|module| Self { process, module })
+    }
+
+    /// The string that `accessor` returns for a handle.
+    pub(super) fn name(&self, accessor: &str, handle: u64) -> Option<Vec<u8>> {
+        let machine = &mut self.machine();
+        let start = machine.call(self.process.symbol(self.module, accessor)?, &[handle])?;
+        let addresses = start..start.saturating_add(MAX_NAME_BYTES);
+        let bytes = addresses.map(|address| machine.load(address, 1).map(|byte| byte as u8));
+        bytes.take_while(|&byte| byte != Some(0)).collect()
     }
 
     pub(super) fn world(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! The thread that works out MPI's opaque handles, by running the library's accessors on a copy.
+//! The thread that works out opaque handles, by running their library's accessors on a copy.
 
 mod accessors;
 mod live;
@@ -10,10 +10,12 @@ use bprof_recording::{ModuleId, Ticket};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::FxHashSet;
 
+use crate::ProbeSet;
 use crate::bpf::types::{self, value_type};
 use crate::bpf::{Bpf, bytes_of, from_bytes};
 use crate::sink::Sink;
 use crate::target::Image;
+use crate::texts::text_ticket;
 use accessors::Library;
 use live::{Linkage, Live};
 
@@ -29,7 +31,7 @@ pub(crate) enum Resolving {
 }
 
 /// Works until the channel closes.
-pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink) {
+pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink, sets: &[ProbeSet]) {
     let linkage = Linkage::default();
     let mut prepared = FxHashSet::default();
     for item in work {
@@ -55,16 +57,29 @@ pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink) {
             prepared.insert(module);
         }
         if let Resolving::Handle(_, event) = item {
-            library.into_iter().for_each(|library| resolve(&library, &event, bpf, sink));
+            library.into_iter().for_each(|library| resolve(&library, &event, bpf, sink, sets));
             bpf.release(event.header.tid);
         }
     }
 }
 
-fn resolve(library: &Library<'_>, event: &types::handle_event, bpf: &Bpf, sink: &Sink) {
+fn resolve(
+    library: &Library<'_>,
+    event: &types::handle_event,
+    bpf: &Bpf,
+    sink: &Sink,
+    sets: &[ProbeSet],
+) {
     let mut known = types::handle { ticket: event.ticket, ..Default::default() };
     let mut ticket = Ticket { id: event.ticket, ..Ticket::default() };
-    if event.key.r#type == value_type::VALUE_DATATYPE.0 {
+    if event.key.r#type == value_type::VALUE_NAMED.0 {
+        let mut accessors = sets.iter().filter_map(|set| set.name_accessor.as_deref());
+        let Some(name) = accessors.find_map(|accessor| library.name(accessor, event.key.handle))
+        else {
+            return;
+        };
+        ticket = text_ticket(event.ticket, &name);
+    } else if event.key.r#type == value_type::VALUE_DATATYPE.0 {
         let Some((size, address)) = library.datatype(event.key.handle) else { return };
         (ticket.size, known.size_address) = (Some(size), address.unwrap_or(0));
     } else {

@@ -148,10 +148,9 @@ impl<'a> Catalog<'a> {
 
     fn declare(&self, found: &Match, site: u32, size: u64) -> FunctionId {
         let set = &self.sets[found.set];
-        let [entry, exit] = found
-            .readings
-            .each_ref()
-            .map(|reading| (reading.len() > 0).then(|| reading.names.clone()));
+        let [entry, exit] = found.readings.each_ref().map(|reading| {
+            Some(reading.names.clone()).filter(|names| *names != Default::default())
+        });
         let record = recording::Function {
             name: found.name.clone(),
             set: set.name.clone(),

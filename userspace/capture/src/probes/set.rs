@@ -11,15 +11,18 @@ use super::pattern::Patterns;
 use super::value::{Items, Mistake, Reading, Values};
 use crate::{Error, Invoker};
 
-const BUILT_IN: [(&str, &str); 5] = [
+/// A name may stand for several files.
+const BUILT_IN: [(&str, &str); 7] = [
     ("mpi", include_str!("../../../../probes/mpi.toml")),
     ("openmp", include_str!("../../../../probes/openmp.toml")),
+    ("gpu", include_str!("../../../../probes/hip.toml")),
+    ("gpu", include_str!("../../../../probes/cuda.toml")),
     ("io", include_str!("../../../../probes/io.toml")),
     ("locks", include_str!("../../../../probes/locks.toml")),
     ("memory", include_str!("../../../../probes/memory.toml")),
 ];
 
-/// A hundred times the largest built-in set.
+/// Fifty times the largest built-in set.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The functions of one library, or family of libraries, to trace.
@@ -42,6 +45,8 @@ pub struct ProbeSet {
     /// Function names. All other names of the same code are excluded with them.
     #[serde(default)]
     pub(super) exclude: Patterns,
+    /// The function that returns the name of a `named` handle.
+    pub(crate) name_accessor: Option<String>,
     pub(super) runtime: Option<Runtime>,
     #[serde(default, rename = "define")]
     pub(super) defines: Vec<Define>,
@@ -115,13 +120,20 @@ pub(crate) enum Found {
 impl ProbeSet {
     /// The names of the built-in sets.
     pub fn built_in() -> impl Iterator<Item = &'static str> {
-        BUILT_IN.iter().map(|(name, _)| *name)
+        BUILT_IN.chunk_by(|a, b| a.0 == b.0).map(|files| files[0].0)
     }
 
-    /// The built-in set of this name, or else the set in this file, which is read as the invoker.
-    pub fn load(name: &str, invoker: &Invoker) -> Result<Self, Error> {
-        if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
-            return Self::parse(name, text);
+    /// The set that reads a GPU's own times, and the variable that makes the runtime ask for them.
+    pub fn gpu_timing() -> Result<(Self, &'static str), Error> {
+        let set = Self::parse("gpu-timing", include_str!("../../../../probes/hsa.toml"))?;
+        Ok((set, "GPU_FORCE_QUEUE_PROFILING"))
+    }
+
+    /// The built-in sets of this name, or else the set in this file, which is read as the invoker.
+    pub fn load(name: &str, invoker: &Invoker) -> Result<Vec<Self>, Error> {
+        if Self::built_in().any(|known| known == name) {
+            let files = BUILT_IN.iter().filter(|(known, _)| *known == name);
+            return files.map(|(_, text)| Self::parse(name, text)).collect();
         }
         if !name.contains(['.', '/']) && !Path::new(name).is_file() {
             let known = Self::built_in().collect::<Vec<_>>().join(", ");
@@ -139,7 +151,7 @@ impl ProbeSet {
             Ok(len) if len as u64 > MAX_FILE_BYTES => Err(Error::ProbeSet(format!(
                 "the probe set {name} is over the limit of 1 MiB; use `*` in its names"
             ))),
-            Ok(_) => Ok(Self { origin: Some(name.into()), ..Self::parse(name, &text)? }),
+            Ok(_) => Ok(vec![Self { origin: Some(name.into()), ..Self::parse(name, &text)? }]),
         }
     }
 

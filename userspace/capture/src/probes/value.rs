@@ -62,6 +62,14 @@ impl Reading {
                 (text.span().start, format!("in \"{}\", {problem}", text.get_ref()))
             })
         };
+        // A plain number costs nothing at run time.
+        let constant =
+            |text: &Spanned<String>| expand(text.get_ref(), word).ok()?.join(" ").parse().ok();
+        let constants =
+            values.iter().filter_map(|(name, text)| Some((name.clone(), constant(text)?)));
+        let constants = constants.collect();
+        let mut values = values.clone();
+        values.retain(|_, text| constant(text).is_none());
         let item_values = items.into_iter().flat_map(|items| &items.values);
         let all: Vec<_> =
             values.values().chain(item_values.clone().map(|(_, text)| text)).collect();
@@ -86,6 +94,7 @@ impl Reading {
         let names = ValueNames {
             values: values.keys().cloned().collect(),
             items: item_values.map(|(name, _)| name.clone()).collect(),
+            constants,
         };
         Ok(Self { program, names })
     }
@@ -134,6 +143,9 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             ("caller", value_type::VALUE_CODE),
             ("code", value_type::VALUE_CODE),
             ("stack", value_type::VALUE_STACK),
+            ("symbol", value_type::VALUE_SYMBOL),
+            ("text", value_type::VALUE_TEXT),
+            ("named", value_type::VALUE_NAMED),
             ("region", value_type::VALUE_REGION),
             ("task", value_type::VALUE_TASK),
             ("file", value_type::VALUE_FILE),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bprof_recording::Process;
 
-use crate::proc;
+use crate::{proc, redact_arguments, redact_variable};
 
 /// The variables that hold the rank and the number of ranks. Slurm's are last, because all the
 /// ranks that mpirun starts inside a job step inherit the same ones.
@@ -43,8 +43,50 @@ const LAUNCHERS: &[&str] = &[
 const MAX_TASK_NAME: usize = 15;
 const MAX_ARGUMENTS: usize = 256;
 
-/// Fills in what the command line and environment say about `process`.
-pub(super) fn describe(
+/// Describes processes. The first, and the first that is a rank, are the run's principals.
+pub(super) struct Describer {
+    redact: bool,
+    first: Option<u32>,
+    first_rank: Option<u32>,
+}
+
+impl Describer {
+    pub(super) fn new(redact: bool) -> Self {
+        Self { redact, first: None, first_rank: None }
+    }
+
+    /// Fills in what the command line and environment say about `process`.
+    pub(super) fn describe(
+        &mut self,
+        process: &mut Process,
+        task_name: &str,
+        arguments: &[OsString],
+        environment: &[OsString],
+    ) {
+        identify(process, task_name, arguments, environment);
+        process.is_principal = *self.first.get_or_insert(process.id) == process.id
+            || (process.rank.is_some() && *self.first_rank.get_or_insert(process.id) == process.id);
+        let entries = environment.iter().map(|entry| entry.to_string_lossy());
+        let kept = entries.filter(|entry| process.is_principal || is_runtime_variable(entry));
+        let hidden = kept.map(|entry| match entry.split_once('=').filter(|_| self.redact) {
+            Some((name, value)) => format!("{name}={}", redact_variable(name, value)),
+            None => entry.into_owned(),
+        });
+        process.environment = hidden.collect();
+        if self.redact {
+            process.arguments = redact_arguments(&process.arguments);
+        }
+    }
+}
+
+/// Whether `NAME=value` bears on a process's threads or devices, and so is recorded for each process.
+pub(super) fn is_runtime_variable(entry: &str) -> bool {
+    let name = entry.split('=').next().unwrap_or_default();
+    name.ends_with("_VISIBLE_DEVICES")
+        || ["OMP_", "GOMP_", "KMP_"].iter().any(|start| name.starts_with(start))
+}
+
+fn identify(
     process: &mut Process,
     task_name: &str,
     arguments: &[OsString],
@@ -83,7 +125,7 @@ mod tests {
     fn described(task_name: &str, program: &str, environment: &[&str]) -> Process {
         let mut process = Process::default();
         let environment: Vec<OsString> = environment.iter().map(Into::into).collect();
-        describe(&mut process, task_name, &[program.into()], &environment);
+        identify(&mut process, task_name, &[program.into()], &environment);
         process
     }
 

@@ -21,6 +21,7 @@ pub(crate) struct Image {
     pub(crate) process: ProcessId,
     pub(crate) pid: u32,
     pub(crate) is_launcher: bool,
+    pub(crate) is_principal: bool,
     /// Its mappings when last read, which outlive the process.
     pub(crate) space: Mutex<Option<Arc<AddressSpace>>>,
 }

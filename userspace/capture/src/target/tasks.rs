@@ -7,7 +7,8 @@ use bprof_recording::{Nanos, Process, ProcessId, Thread, ThreadId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{Image, identity};
+use super::Image;
+use super::identity::{Describer, is_runtime_variable};
 use crate::proc;
 use crate::sink::Sink;
 
@@ -19,14 +20,27 @@ pub(crate) struct Tasks<'a> {
     sink: &'a Sink,
     processes: FxHashMap<u32, (Process, Arc<Image>)>,
     threads: FxHashMap<u32, Thread>,
+    describer: Describer,
     process_count: u32,
     thread_count: u32,
 }
 
 impl<'a> Tasks<'a> {
-    pub(crate) fn new(sink: &'a Sink) -> Self {
+    pub(crate) fn new(sink: &'a Sink, redact: bool) -> Self {
         let (processes, threads) = Default::default();
-        Self { sink, processes, threads, process_count: 0, thread_count: 0 }
+        Self {
+            sink,
+            processes,
+            threads,
+            describer: Describer::new(redact),
+            process_count: 0,
+            thread_count: 0,
+        }
+    }
+
+    /// Those of all live processes.
+    pub(crate) fn images(&self) -> Vec<Arc<Image>> {
+        self.processes.values().map(|(_, image)| image.clone()).collect()
     }
 
     /// The image of `pid`. One that is new to us is read from `/proc`.
@@ -34,10 +48,11 @@ impl<'a> Tasks<'a> {
         if let Some((_, image)) = self.processes.get(&pid) {
             return image.clone();
         }
-        let name = proc::status(pid).map_or_else(|| "[unknown]".into(), |status| status.name);
+        let (name, parent_pid) = proc::status(pid)
+            .map_or(("[unknown]".into(), 0), |status| (status.name, status.ppid as u32));
         let reader = proc::live_threads(pid).first().copied().unwrap_or(pid);
-        let mut process = self.new_process(pid, Process::default());
-        identity::describe(
+        let mut process = self.new_process(pid, Process { parent_pid, ..Process::default() });
+        self.describer.describe(
             &mut process,
             &name,
             &proc::strings(reader, "cmdline"),
@@ -84,7 +99,8 @@ impl<'a> Tasks<'a> {
         if pid != parent {
             let space = self.image(parent).space.lock().clone();
             let inherited = self.processes.get(&parent).map(|(process, _)| process.clone());
-            let process = self.new_process(pid, inherited.unwrap_or_default());
+            let process = self
+                .new_process(pid, Process { parent_pid: parent, ..inherited.unwrap_or_default() });
             *self.set_process(process).space.lock() = space;
         }
         self.add_thread(pid, tid, name, time, creator_tid);
@@ -99,8 +115,9 @@ impl<'a> Tasks<'a> {
         time: Nanos,
     ) {
         let id = self.image(pid).process;
-        let mut process = Process { id: id.0, pid, ..Process::default() };
-        identity::describe(&mut process, &name, arguments, environment);
+        let parent_pid = self.processes.get(&pid).map_or(0, |(process, _)| process.parent_pid);
+        let mut process = Process { id: id.0, pid, parent_pid, ..Process::default() };
+        self.describer.describe(&mut process, &name, arguments, environment);
         self.set_process(process);
         // A thread other than the main one that calls exec takes over the main one's tid.
         if self.threads.get(&pid).is_none_or(|main| main.end_ns.is_some()) {
@@ -142,11 +159,19 @@ impl<'a> Tasks<'a> {
         Process { id: self.process_count - 1, pid, ..like }
     }
 
-    fn set_process(&mut self, process: Process) -> Arc<Image> {
-        let Process { id, pid, is_launcher, .. } = process;
-        let image =
-            Arc::new(Image { process: ProcessId(id), pid, is_launcher, space: Mutex::default() });
+    fn set_process(&mut self, mut process: Process) -> Arc<Image> {
+        let Process { id, pid, is_launcher, is_principal, .. } = process;
+        let image = Arc::new(Image {
+            process: ProcessId(id),
+            pid,
+            is_launcher,
+            is_principal,
+            space: Mutex::default(),
+        });
         self.sink.lock().records().processes.push(process.clone());
+        // What its children inherit.
+        process.environment.retain(|entry| is_runtime_variable(entry));
+        process.is_principal = false;
         self.processes.insert(pid, (process, image.clone()));
         image
     }

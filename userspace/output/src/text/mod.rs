@@ -1,6 +1,7 @@
 //! Views as text for a terminal.
 
 mod calls;
+mod gpu;
 mod grid;
 mod names;
 mod numbers;

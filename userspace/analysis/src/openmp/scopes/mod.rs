@@ -1,9 +1,10 @@
-//! What each thread is inside of: traced calls, and the OpenMP constructs that they open and close.
+//! What each thread is inside of: traced calls, and the constructs and ranges that they open and close.
 //!
 //! Most calls are one scope. A worksharing construct lies between two calls. A worker's implicit
 //! task hangs under another thread's scope, and ends only when that thread leaves the region. So the
 //! events of a process must come in order of time.
 
+mod ranges;
 mod teams;
 
 use bprof_recording::Nanos;
@@ -14,6 +15,7 @@ use crate::Run;
 use crate::calls::{Completed, Paths, Values};
 use crate::category::is_openmp_library;
 
+use ranges::{RangeCall, RangeRole};
 use teams::Team;
 
 /// Identifies the scope of a call. The scopes that no call ends have 0.
@@ -31,6 +33,7 @@ struct Scope {
     path: Option<usize>,
     start: Nanos,
     is_wait: bool,
+    is_range: bool,
     /// For a region or an implicit task, its team.
     team: Option<Token>,
     /// The position of the innermost implicit task, and in that scope how long it has waited.
@@ -43,6 +46,9 @@ struct Stack {
     scopes: Vec<Scope>,
     /// When it last changed.
     changed: Nanos,
+    /// The pushed ranges, and the call under way that is about one.
+    ranges: Vec<Token>,
+    range_call: Option<RangeCall>,
 }
 
 /// The scopes of all threads.
@@ -53,6 +59,9 @@ pub(crate) struct Scopes<'a> {
     /// The constructs that have ended since this was last emptied.
     pub(crate) ended: Vec<Completed<'static>>,
     roles: Vec<Option<Role>>,
+    range_roles: Vec<Option<RangeRole>>,
+    /// The ranges that were started, by process and id.
+    started: FxHashMap<(usize, i64), Completed<'static>>,
     stacks: Vec<Stack>,
     teams: FxHashMap<Token, Team>,
     tokens: Token,
@@ -63,7 +72,7 @@ pub(crate) struct Scopes<'a> {
 
 impl<'a> Scopes<'a> {
     pub(crate) fn new(run: &'a Run) -> Self {
-        let (measures, ended, teams, seen, labels) = Default::default();
+        let (measures, ended, teams, seen, labels, started) = Default::default();
         let roles = run.functions.iter().map(|function| Role::named(&function.role)).collect();
         let stacks = run.threads.iter().map(|_| Stack::default()).collect();
         let (paths, measured_until) = (Paths::new(&run.functions), regions::measured_until(run));
@@ -73,6 +82,12 @@ impl<'a> Scopes<'a> {
             measures,
             ended,
             roles,
+            range_roles: run
+                .functions
+                .iter()
+                .map(|function| RangeRole::named(&function.role))
+                .collect(),
+            started,
             stacks,
             teams,
             tokens: 0,
@@ -92,18 +107,27 @@ impl<'a> Scopes<'a> {
     ) -> (Token, Option<usize>) {
         self.tokens += 1;
         let token = self.tokens;
+        let run = self.run;
+        let named_values = || {
+            Values::new(
+                run.functions[function].entry.as_ref(),
+                values,
+                &run.node_of(thread).tickets,
+            )
+        };
+        if let Some(role) = self.range_roles[function] {
+            let (name, id) = (ranges::name(&named_values()), named_values().number("range"));
+            self.stacks[thread].range_call =
+                Some(RangeCall { token, function, role, time, name, id });
+            return (token, None);
+        }
         let Some(role) = self.roles[function] else {
             let path = self.paths.under(thread, self.path_of(thread), self.paths.name_of(function));
             let scope = self.push(thread, token, function, None, time);
             scope.path = Some(path);
             return (token, Some(path));
         };
-        let run = self.run;
-        let values = Values::new(
-            run.functions[function].entry.as_ref(),
-            values,
-            &run.node_of(thread).tickets,
-        );
+        let values = named_values();
         self.measures.threads.entry(thread).or_default().uses_gomp |=
             run.functions[function].name.starts_with("GOMP_");
         match role {
@@ -187,7 +211,9 @@ impl<'a> Scopes<'a> {
         let Some(position) =
             self.stacks[thread].scopes.iter().rposition(|scope| scope.token == token)
         else {
-            return;
+            return values
+                .into_iter()
+                .for_each(|values| self.leave_range_call(thread, token, values.first().copied()));
         };
         let (scope, is_partial, run) =
             (self.stacks[thread].scopes[position], values.is_none(), self.run);
@@ -239,6 +265,7 @@ impl<'a> Scopes<'a> {
     /// Closes whatever a thread is still in.
     pub(crate) fn end(&mut self, thread: usize, time: Nanos) {
         self.close_from(thread, 0, time, true);
+        self.end_ranges(thread, time);
     }
 
     /// Ends the worksharing construct that a thread is in. Some have no call at their end, and last
@@ -289,6 +316,7 @@ impl<'a> Scopes<'a> {
             path,
             start,
             is_wait,
+            is_range: false,
             team: None,
             task,
             waited: Nanos(0),
@@ -300,6 +328,18 @@ impl<'a> Scopes<'a> {
         while self.stacks[thread].scopes.len() > position
             && let Some(scope) = self.stacks[thread].scopes.pop()
         {
+            if let Some(path) = scope.path.filter(|_| scope.is_range) {
+                // One that is closed along with an outer scope has not been popped.
+                let is_partial = is_partial || self.stacks[thread].scopes.len() > position;
+                let times = scope.start..time.max(scope.start);
+                self.ended.push(Completed::between(
+                    thread,
+                    scope.function,
+                    path,
+                    times,
+                    is_partial,
+                ));
+            }
             let team = self.top(thread).and_then(|task| self.teams.get(&task.team?));
             // A team of one has no barrier to end it.
             let is_void = scope.construct == Some(Construct::Join)

@@ -175,16 +175,13 @@ impl Scopes<'_> {
     ) {
         let (start, seconds) = (scope.start, end.since(scope.start).seconds());
         if let Some(path) = scope.path.filter(|_| construct.label().is_some()) {
-            self.ended.push(Completed {
+            self.ended.push(Completed::between(
                 thread,
-                function: scope.function,
+                scope.function,
                 path,
-                start,
-                end,
+                start..end,
                 is_partial,
-                entry_values: &[],
-                exit_values: &[],
-            });
+            ));
         }
         let work = (seconds - scope.waited.seconds()).max(0.0);
         if construct == Construct::ImplicitTask {
