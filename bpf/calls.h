@@ -1,7 +1,7 @@
 /* Reports the entries and exits of traced functions. What is traced is data, in `sites`. */
 #pragma once
 
-#include "send_stack.h"
+#include "call_stack.h"
 #include "values.h"
 
 #define ITEM_COST_NS 150
@@ -208,10 +208,8 @@ int on_call(struct pt_regs *context)
 	thread->event.header = header;
 	thread->event.function = site->function;
 	thread->event.cost_ns += site->cost_ns;
-	if (site->roles & SITE_SENDS_STACK) {
-		thread->stack_ticket = new_ticket();
-		send_call_stack(thread->stack_ticket);
-	}
+	if (site->roles & SITE_SENDS_STACK)
+		thread->stack_ticket = call_stack_ticket(context->ip, registers[SP], frame - 8);
 	if (site->roles & SITE_ENTERS)
 		enter(thread, site, frame, registers);
 	if (site->roles & SITE_EXITS && is_leaving(context, site, registers))

@@ -38,18 +38,3 @@ static __always_inline bool send_stack(void *context, struct header header, bool
 	event->status = send_stack_copy(walk) ? STACK_COPIED : STACK_RULES_NOT_LOADED;
 	return send_now(event, size);
 }
-
-/* Sends the stack of a traced call, unless a thread that was preempted on this CPU is sending one. */
-__noinline int send_call_stack(u32 ticket)
-{
-	struct header header = new_header(EVENT_CALL_STACK, bpf_get_current_task_btf());
-	u32 walker = WALKER_IN_PROBE;
-	struct walk *walk = bpf_map_lookup_elem(&walks, &walker);
-
-	if (!walk || __sync_lock_test_and_set(&walk->is_busy, 1))
-		return 0;
-	header.place = ticket;
-	send_stack(NULL, header, false, WALKER_IN_PROBE);
-	__sync_lock_test_and_set(&walk->is_busy, 0);
-	return 0;
-}

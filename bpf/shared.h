@@ -13,6 +13,7 @@ enum limits {
 	MAX_VALUES = 12,
 	MAX_ITEMS = 4096,
 	REGISTER_ARGUMENTS = 6,
+	REMEMBERED_TICKETS = 1 << 16, /* User space knows the stacks of the last so many. */
 };
 
 enum event_kind {

@@ -6,6 +6,7 @@
 
 #define SIGNAL_CONTEXT 40
 #define ALL_REGISTERS 0xffff
+#define KNOWN_STACK_FRAMES 60
 
 /* It lives in a map, where the verifier tracks no values and so checks the loop only once. */
 struct walk {
@@ -17,6 +18,10 @@ struct walk {
 	u32 mappings_version;
 	u64 initial_sp;
 	u64 trampoline;
+	/* How far above the first rsp each return address was, if they all were on this stack and fit. */
+	u64 first_sp;
+	u32 slots[KNOWN_STACK_FRAMES];
+	bool has_slots;
 	struct recent_mapping recent;
 	struct place place;
 	struct stack_event event;
@@ -159,7 +164,15 @@ static long walk_one_frame(u32 index, struct walk_context *context)
 		return 1;
 	walk->event.frames[position] = (u64)place->file << 32 | place->offset;
 	walk->event.user_frames++;
-	return !step_to_caller(walk);
+	if (!step_to_caller(walk))
+		return 1;
+	position = index;
+	barrier_var(position);
+	if (position < KNOWN_STACK_FRAMES && place->rule.kind <= RULE_INDIRECT)
+		walk->slots[position] = walk->registers[SP] - 8 - walk->first_sp;
+	else
+		walk->has_slots = false;
+	return 0;
 }
 
 /* Appends the user frames to walk->event, and sets its status. */
@@ -183,6 +196,8 @@ static __always_inline void walk_user_stack(struct walk *walk, struct place_cach
 	walk->saved = 0;
 	walk->mappings_version = mappings_version(mm);
 	walk->initial_sp = mm->start_stack;
+	walk->first_sp = registers->sp;
+	walk->has_slots = true;
 	walk->trampoline = task->utask ? trampoline_of(task) : 0;
 	walk->recent.mapping.end = 0;
 	walk->event.status = STACK_TOO_DEEP;

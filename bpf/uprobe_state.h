@@ -10,7 +10,7 @@
 /* The page from which probed instructions are stepped. Its first slot is the return trampoline. */
 static __always_inline u64 trampoline_of(struct task_struct *task)
 {
-	return BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+	return task->mm->uprobes_state.xol_area->vaddr;
 }
 
 static __always_inline struct return_instance *newest_return_probe(void)

@@ -21,14 +21,12 @@ struct {
 	__type(value, u32);
 } path_tickets SEC(".maps");
 
-__noinline long read_operand(struct thread *thread, struct operand *operand)
+static __always_inline long operand_value(struct thread *thread, struct operand *operand)
 {
 	struct open_call *call;
 	u64 word = 0, source, address;
 	bool has_entry;
 
-	if (!thread || !operand)
-		return UNKNOWN_VALUE;
 	call = innermost_call(thread);
 	has_entry = thread->depth && call->frame == thread->event.frame;
 	source = operand->source;
@@ -59,6 +57,11 @@ __noinline long read_operand(struct thread *thread, struct operand *operand)
 	default:
 		return word;
 	}
+}
+
+__noinline long read_operand(struct thread *thread, struct operand *operand)
+{
+	return thread && operand ? operand_value(thread, operand) : UNKNOWN_VALUE;
 }
 
 /* An address as a frame. */
@@ -201,8 +204,8 @@ __noinline int read_value(struct thread *thread, struct reading *reading, u64 in
 	if (!thread || !reading || index >= MAX_VALUES || position >= MAX_VALUES)
 		return 0;
 	value = &reading->values[index];
-	result = read_operand(thread, &value->operand);
-	if (result != UNKNOWN_VALUE) {
+	result = operand_value(thread, &value->operand);
+	if (value->type != VALUE_PLAIN && result != UNKNOWN_VALUE) {
 		result = interpret(thread, value, result);
 		if (FRAME_VALUES >> value->type & 1)
 			thread->event.places |= 1 << position;

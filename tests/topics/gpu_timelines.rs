@@ -134,6 +134,21 @@ fn a_late_attach_names_kernels_and_knows_the_only_device() {
 }
 
 #[test]
+fn launches_from_stacks_that_look_alike_each_have_their_own() {
+    let profile = profile();
+    profile.launch("", &[&gpu_stand_in(), "callers"]);
+    let works = profile.view("gpu-work").rows;
+    assert_eq!(works.len(), 100);
+    for row in &works {
+        let caller = if row["name"] == "first" { "from_left" } else { "from_right" };
+        assert!(
+            frame_names(row).ends_with(&["main", caller, "launch", "hipLaunchKernel"]),
+            "{row}"
+        );
+    }
+}
+
+#[test]
 fn a_storm_of_launches_is_shed() {
     let profile = profile();
     profile.launch("", &[&gpu_stand_in(), "storm"]);

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use bprof_harness::{Running, View, build, frame_names, number, run, wait_until};
+use bprof_harness::{Running, View, build, frame_names, run, wait_until};
 
 use crate::{assert_contains, calls, count, profile};
 

@@ -90,6 +90,17 @@ static FRAME void steps(void)
 	roctxRangeStop(whole);
 }
 
+/* The two have frames of one size, so their launches differ in one return address far up the stack. */
+static FRAME void from_left(void)
+{
+	launch(&first, a, 0);
+}
+
+static FRAME void from_right(void)
+{
+	launch(&second, a, 0);
+}
+
 static FRAME void await_profiler(void)
 {
 	puts("ready");
@@ -123,6 +134,9 @@ int main(int argc, char **argv)
 		dependencies();
 	} else if (!strcmp(argv[1], "steps")) {
 		steps();
+	} else if (!strcmp(argv[1], "callers")) {
+		for (int i = 0; i < 100; i++, usleep(1000))
+			(i % 5 < 3 ? from_left : from_right)();
 	} else if (!strcmp(argv[1], "timed")) {
 		timed();
 	} else if (!strcmp(argv[1], "storm")) {

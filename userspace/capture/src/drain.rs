@@ -24,6 +24,8 @@ use crate::waits::{WaitStack, Waits};
 /// The most stack copies that may wait for a large file's rules to be compiled.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
+const _: () = assert!(types::limits::REMEMBERED_TICKETS.0 == 1 << u16::BITS);
+
 /// The channels to the other threads. A send fails only when its thread has finished, and then the
 /// message no longer matters.
 #[derive(Clone)]
@@ -46,8 +48,8 @@ pub(crate) struct Drain<'a> {
     pub(crate) waits: Waits,
     /// For each thread, the copy whose stack event is next.
     pub(crate) copies: FxHashMap<u32, StackCopy>,
-    /// For each thread, the ticket and the stack of the call whose entry is next.
-    pub(crate) call_stacks: FxHashMap<u32, (u32, StackId)>,
+    /// The stacks of recent calls with their tickets, each at the low bits of its ticket.
+    pub(crate) call_stacks: FxHashMap<u16, (u32, StackId)>,
     pub(crate) texts: Texts,
     pub(crate) samples: u64,
     pub(crate) calls: u64,
@@ -90,7 +92,8 @@ impl Drain<'_> {
             Event::CallStack(stack)
                 if stack.completeness.is_some_and(|why| why != Completeness::RulesNotLoaded) =>
             {
-                self.call_stacks.insert(tid, (header.place, self.sink.stack(stack.frames())));
+                self.call_stacks
+                    .insert(header.place as u16, (header.place, self.sink.stack(stack.frames())));
             }
             Event::CallStack(stack) => {
                 self.deliver(pid, tid, &stack, Destination::Ticket(header.place))
@@ -155,9 +158,13 @@ impl Drain<'_> {
                     .into();
             }
         }
-        if let Some((ticket, stack)) = self.call_stacks.remove(&tid) {
-            let value = event.values.iter_mut().find(|value| Call::ticket(**value) == Some(ticket));
-            value.into_iter().for_each(|value| *value = stack.0.into());
+        for value in &mut event.values[..event.count] {
+            if let Some(ticket) = Call::ticket(*value)
+                && let Some((_, stack)) =
+                    self.call_stacks.get(&(ticket as u16)).filter(|(own, _)| *own == ticket)
+            {
+                *value = stack.0.into();
+            }
         }
         self.texts.settle(tid, &mut event.values[..event.count]);
         let call = Call {

@@ -14,8 +14,8 @@ use crate::proc;
 
 /// The measured probes send nothing. These are the rest of the BPF program's work.
 const EVENT_NS: u32 = 120;
-const VALUE_NS: u32 = 25;
-const STACK_NS: u32 = 1000;
+const VALUE_NS: u32 = 20;
+const STACK_NS: u32 = 400;
 const BATCHES: usize = 9;
 const CALLS_PER_BATCH: u32 = 20;
 
