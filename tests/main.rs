@@ -12,11 +12,14 @@ mod topics {
     mod mpi;
     mod mpi_calls;
     mod openmp;
+    mod perfetto;
     mod recording;
     mod selection;
+    mod settings;
     mod stacks;
     mod sudo;
     mod symbols;
+    mod timemory;
     mod views;
 }
 
@@ -39,6 +42,16 @@ fn calls() -> String {
 /// The calls of `name` in a tree, over all threads and callers.
 fn count(tree: &View, name: &str) -> f64 {
     tree.sum("count", |row| row["name"] == name)
+}
+
+/// The names in a folder, sorted.
+fn files_in(folder: &std::path::Path) -> Vec<String> {
+    let entries =
+        std::fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
 }
 
 /// The line of a workload's `source` that has the comment `mark: MARK`.

@@ -75,6 +75,8 @@ fn test() -> Result<()> {
             .args([".ci/run", "xtask/src/guest-init.sh", "xtask/src/pack-guest.sh"])
             .current_dir(repository()),
     )?;
+    let ruff = || Command::new(bprof_harness::package("python/bin/ruff"));
+    check(ruff().args(["check", "--no-cache", "tests"]).current_dir(repository()))?;
     let mut tests = cargo();
     if !shell::is_root() {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");

@@ -8,6 +8,8 @@ mod hard_cases;
 mod mpi;
 mod process;
 mod profile;
+mod readers;
+mod synthetic;
 pub mod witness;
 mod workload;
 
@@ -15,4 +17,6 @@ pub use hard_cases::{HARD_CASES, HardCase};
 pub use mpi::{Lammps, Mpi};
 pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
+pub use readers::{load_in_hatchet, query_trace};
+pub use synthetic::Synthetic;
 pub use workload::{build, gpu_stand_in, package, packages_folder, repository, workloads_folder};

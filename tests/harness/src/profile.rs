@@ -50,6 +50,8 @@ impl Profile {
         let mut command = Command::new(&self.profiler);
         // The tests may themselves run under sudo.
         command.current_dir(self.scratch()).env_remove("SUDO_UID").env_remove("COLUMNS");
+        // Whoever runs them may have a config file.
+        command.env("HOME", self.scratch());
         command
     }
 
@@ -81,6 +83,11 @@ impl Profile {
     /// Runs `report` with `flags`, whether or not it succeeds.
     pub fn report(&self, flags: &str) -> Finished {
         run(self.command().arg("report").arg(self.folder()).args(flags.split_whitespace()))
+    }
+
+    /// The same for `export`.
+    pub fn export(&self, flags: &str) -> Finished {
+        run(self.command().arg("export").arg(self.folder()).args(flags.split_whitespace()))
     }
 
     /// A view's name, and any further flags.

@@ -5,13 +5,12 @@ use bprof_recording::{Nanos, Series};
 use crate::run::Node;
 use crate::{Error, Run};
 
-/// A counter's value over some time. That of a level is an instant.
+/// A counter's value from some time on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Point {
     /// An index of its node's series.
     pub(crate) series: usize,
     pub(crate) start: Nanos,
-    pub(crate) end: Nanos,
     pub(crate) value: f64,
 }
 
@@ -50,7 +49,7 @@ pub(crate) fn each_point(
                 _ => continue,
             };
             if run.filter.window().contains(&start) && value.is_finite() {
-                visit(Point { series: index, start, end, value });
+                visit(Point { series: index, start, value });
             }
         }
     })

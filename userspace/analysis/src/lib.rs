@@ -7,9 +7,12 @@ mod gpu;
 mod mpi;
 mod notes;
 mod openmp;
+pub mod profile;
 mod run;
 mod statistics;
+pub mod timeline;
 pub mod views;
 
 pub use category::Category;
-pub use run::{Error, Filter, Frame, Run};
+pub use run::{Error, Filter, Frame, Location, Module, Run, Sampled, Task, Watcher};
+pub use statistics::Statistics;

@@ -3,9 +3,10 @@
 //! The names of the values are those of `probes/mpi.toml`.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use bprof_recording::Ticket;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::calls::{self, Completed, Values};
 use crate::statistics::{Bytes, CallTotals};
@@ -16,6 +17,20 @@ const IN_PLACE: [i64; 2] = [1, -1];
 
 /// A rank, and the name of an MPI function.
 type Key<'a> = (Option<u32>, &'a str);
+
+/// The messages that arrive in the order sent: sender, receiver, tag, and a hash of the communicator's ranks.
+pub(crate) type Channel = (u32, u32, i64, u64);
+
+/// One end of a message. A receive has a serial number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Transfer {
+    Sent(Channel),
+    /// A receive with no wildcard has begun.
+    Posted(u64, Channel),
+    Received(u64, Option<Channel>),
+    /// Its end was not seen.
+    Forgotten(u64),
+}
 
 /// The totals of a run's MPI calls.
 #[derive(Default)]
@@ -30,6 +45,9 @@ pub(crate) struct Ledger<'a> {
     has_all_senders: bool,
     /// By process and handle.
     requests: FxHashMap<(usize, i64), Request<'a>>,
+    /// Those since they were last taken, if they are wanted.
+    transfers: Option<Vec<Transfer>>,
+    receives: u64,
 }
 
 /// What a call sends and receives, now or each time that its request is started.
@@ -43,30 +61,49 @@ struct Request<'a> {
     /// The peer, if it sends a message, and if it receives one. A negative one is none, or any.
     to: Option<Option<i64>>,
     from: Option<Option<i64>>,
-    /// Whether a receive has begun, and no status has been seen for it.
-    is_receiving: bool,
+    tag: Option<i64>,
+    from_tag: Option<i64>,
+    /// The serial number of a receive that has begun, and for which no status has been seen.
+    receiving: Option<u64>,
 }
 
 impl<'a> Ledger<'a> {
     pub(crate) fn of(run: &'a Run) -> Result<Self, Error> {
+        let mut ledger = Self::new(run);
+        calls::replay(run, |call| ledger.add(run, call))?;
+        ledger.close();
+        Ok(ledger)
+    }
+
+    pub(crate) fn new(run: &'a Run) -> Self {
         let processes = run.selected_processes();
         let senders: FxHashSet<_> =
             processes.iter().filter_map(|process| process.record.rank).collect();
         let has_all_senders =
             processes.iter().any(|process| process.record.world_size == Some(senders.len() as u32));
-        let mut ledger = Self { senders, has_all_senders, ..Self::default() };
-        calls::replay(run, |call| {
-            if run.functions[call.function].set == "mpi" {
-                ledger.add(run, call);
-            }
-        })?;
-        std::mem::take(&mut ledger.requests)
-            .into_values()
-            .for_each(|mut request| ledger.finish(&mut request, None));
-        Ok(ledger)
+        Self { senders, has_all_senders, ..Self::default() }
     }
 
-    fn add(&mut self, run: &'a Run, call: &Completed<'_>) {
+    pub(crate) fn with_transfers(self) -> Self {
+        Self { transfers: Some(Vec::new()), ..self }
+    }
+
+    pub(crate) fn take_transfers(&mut self) -> impl Iterator<Item = Transfer> {
+        self.transfers.iter_mut().flat_map(|transfers| transfers.drain(..))
+    }
+
+    /// Ends the receives that are still under way.
+    pub(crate) fn close(&mut self) {
+        std::mem::take(&mut self.requests)
+            .into_values()
+            .for_each(|mut request| self.finish(&mut request, None));
+    }
+
+    /// Takes in any call.
+    pub(crate) fn add(&mut self, run: &'a Run, call: &Completed<'_>) {
+        if run.functions[call.function].set != "mpi" {
+            return;
+        }
         let (process, (entry, exit)) = (run.threads[call.thread].process, call.values(run));
         let key = (run.processes[process].record.rank, run.functions[call.function].name.as_str());
         self.calls.entry(key).or_default().0.add(call);
@@ -83,7 +120,9 @@ impl<'a> Ledger<'a> {
             sends: (entry.has("count") || entry.has("size")).then(|| sent_bytes(&entry)),
             to: peer("to"),
             from: peer("from"),
-            is_receiving: false,
+            tag: entry.number("tag"),
+            from_tag: entry.number("from_tag"),
+            receiving: None,
         };
         if !exit.has("persistent") {
             self.start(&mut request);
@@ -121,7 +160,12 @@ impl<'a> Ledger<'a> {
             .collect();
         let statuses =
             [*exit].into_iter().chain(exit.items()).filter(|status| status.has("received"));
-        for (position, status) in statuses.enumerate() {
+        let mut statuses: Vec<_> = statuses.collect();
+        // MPI_Waitall completes every request, whether or not it has statuses to fill in.
+        if statuses.is_empty() && exit.has("completes_all") {
+            statuses.resize(handles.len(), *exit);
+        }
+        for (position, status) in statuses.into_iter().enumerate() {
             let index = if status.has("index") {
                 status.size("index").map(|index| index as usize)
             } else {
@@ -153,7 +197,10 @@ impl<'a> Ledger<'a> {
 
     fn start(&mut self, request: &mut Request<'a>) {
         self.finish(request, None);
-        request.is_receiving = request.from.is_some();
+        self.receives += 1;
+        request.receiving = request.from.map(|_| self.receives);
+        let posted = request.receiving.zip(request.channel_from(None, None));
+        self.note(|| posted.map(|(serial, channel)| Transfer::Posted(serial, channel)));
         // A send to MPI_PROC_NULL does nothing.
         let Some(bytes) = request.sends.filter(|_| request.to.flatten().is_none_or(|to| to >= 0))
         else {
@@ -161,20 +208,29 @@ impl<'a> Ledger<'a> {
         };
         self.calls.entry(request.key).or_default().1.add(bytes);
         if let Some(to) = request.to {
-            self.message(request.key.0, world_rank(request.communicator, to), bytes);
+            let (sender, receiver) = (request.key.0, world_rank(request.communicator, to));
+            self.message(sender, receiver, bytes);
+            self.note(|| request.channel(sender, receiver, request.tag).map(Transfer::Sent));
         }
     }
 
     /// Ends a receive, if one is under way.
     fn finish(&mut self, request: &mut Request<'a>, status: Option<&Values<'_>>) {
-        if !std::mem::take(&mut request.is_receiving) {
-            return;
-        }
+        let Some(serial) = request.receiving.take() else { return };
         let (source, cancelled) = status
             .map_or((None, None), |status| (status.number("source"), status.size("cancelled")));
         if source.is_some_and(|source| source < 0) || cancelled.is_some_and(|word| word & 1 == 1) {
             return;
         }
+        self.note(|| {
+            let received = |status: &Values<'_>| {
+                Transfer::Received(
+                    serial,
+                    request.channel_from(source, status.number("source_tag")),
+                )
+            };
+            Some(status.map_or(Transfer::Forgotten(serial), received))
+        });
         let bytes =
             status.and_then(|status| status.size("received")?.checked_add(cancelled? >> 1 << 32));
         if request.sends.is_none() {
@@ -186,11 +242,36 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    fn note(&mut self, transfer: impl FnOnce() -> Option<Transfer>) {
+        if let Some(transfers) = &mut self.transfers {
+            transfers.extend(transfer());
+        }
+    }
+
     fn message(&mut self, from: Option<u32>, to: Option<u32>, bytes: Option<u64>) {
         let Some(pair) = from.zip(to) else { return self.unplaced += 1 };
         let (messages, total) = self.pairs.entry(pair).or_default();
         *messages += 1;
         total.add(bytes);
+    }
+}
+
+impl Request<'_> {
+    /// That of its receive, given what a status says.
+    fn channel_from(&self, source: Option<i64>, tag: Option<i64>) -> Option<Channel> {
+        self.channel(
+            world_rank(self.communicator, source.or(self.from.flatten())),
+            self.key.0,
+            tag.or(self.from_tag),
+        )
+    }
+
+    fn channel(&self, from: Option<u32>, to: Option<u32>, tag: Option<i64>) -> Option<Channel> {
+        // A hash of all ranks would take too long, and a few tell most communicators apart.
+        let ranks = &self.communicator?.world_ranks;
+        let group =
+            FxBuildHasher.hash_one((ranks.len(), ranks.first(), ranks.get(1), ranks.last()));
+        Some((from?, to?, tag.filter(|&tag| tag >= 0)?, group))
     }
 }
 

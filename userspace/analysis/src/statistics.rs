@@ -4,16 +4,31 @@ use crate::calls::Completed;
 
 /// The count, sum, extremes and spread of a series, in constant space.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Statistics {
-    pub(crate) count: u64,
-    pub(crate) sum: f64,
-    pub(crate) min: f64,
-    pub(crate) max: f64,
+pub struct Statistics {
+    /// How many values there are.
+    pub count: u64,
+    /// Their sum.
+    pub sum: f64,
+    /// The least.
+    pub min: f64,
+    /// The largest.
+    pub max: f64,
     /// The sum of squared distances from the mean, kept by Welford's method.
     squares: f64,
 }
 
 impl Statistics {
+    /// That of `count` equal values with this sum.
+    pub(crate) fn of_equal(count: u64, sum: f64) -> Self {
+        let each = sum / count.max(1) as f64;
+        Self { count, sum, min: each, max: each, squares: 0.0 }
+    }
+
+    /// The sum of the values' squares.
+    pub fn sum_of_squares(&self) -> f64 {
+        self.squares.max(0.0) + self.sum * self.mean()
+    }
+
     pub(crate) fn add(&mut self, value: f64) {
         let old_mean = self.mean();
         self.min = if self.count == 0 { value } else { self.min.min(value) };
@@ -24,7 +39,7 @@ impl Statistics {
     }
 
     /// The statistics of both series together.
-    pub(crate) fn merged(self, other: Self) -> Self {
+    pub fn merged(self, other: Self) -> Self {
         if self.count == 0 || other.count == 0 {
             return if self.count == 0 { other } else { self };
         }
@@ -45,12 +60,13 @@ impl Statistics {
         (self.squares.max(0.0) / self.count.max(1) as f64).sqrt()
     }
 
-    pub(crate) fn mean(&self) -> f64 {
+    /// The mean, or 0 for no values.
+    pub fn mean(&self) -> f64 {
         self.sum / self.count.max(1) as f64
     }
 
     /// The sample standard deviation, or 0 for fewer than two values.
-    pub(crate) fn deviation(&self) -> f64 {
+    pub fn deviation(&self) -> f64 {
         if self.count < 2 { 0.0 } else { (self.squares.max(0.0) / (self.count - 1) as f64).sqrt() }
     }
 }

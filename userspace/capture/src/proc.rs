@@ -6,8 +6,10 @@ use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use bprof_recording::{MemoryMap, ProcessId};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use procfs::FromRead;
+use procfs::process::{MMapPath, MemoryMaps};
 
 /// The path of an entry for a process or a thread.
 pub(crate) fn path(id: u32, entry: &str) -> PathBuf {
@@ -22,6 +24,24 @@ pub(crate) fn read<T: FromRead>(id: u32, entry: &str) -> Option<T> {
 
 pub(crate) fn status(id: u32) -> Option<procfs::process::Status> {
     read(id, "status")
+}
+
+/// A process's mappings of files, unless it has gone.
+pub(crate) fn file_maps(pid: u32, process: ProcessId) -> Option<Vec<MemoryMap>> {
+    let maps = read::<MemoryMaps>(pid, "maps")?.into_iter().filter_map(|map| {
+        let MMapPath::Path(path) = map.pathname else { return None };
+        Some(MemoryMap {
+            process: process.0,
+            start: map.address.0,
+            end: map.address.1,
+            permissions: map.perms.as_str(),
+            offset: map.offset,
+            device: format!("{:02x}:{:02x}", map.dev.0, map.dev.1),
+            inode: map.inode,
+            path: path.display().to_string(),
+        })
+    });
+    Some(maps.collect()).filter(|maps: &Vec<_>| !maps.is_empty())
 }
 
 /// Fills `buffer` from the memory of the process that thread `tid` belongs to, without stopping it.

@@ -38,6 +38,8 @@ pub struct Options {
     pub label: String,
     /// Whether to hide what looks like a secret in command lines and environments.
     pub redact: bool,
+    /// The settings to note in the recording.
+    pub settings: Vec<bprof_recording::Setting>,
 }
 
 impl Options {

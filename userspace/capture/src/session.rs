@@ -215,6 +215,7 @@ impl Session<'_> {
         let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
         let mut sets: Vec<_> = self.options.probes.iter().map(|set| set.name()).collect();
         sets.dedup();
+        let machine = Some(crate::machine::describe());
         let at_start = |clock| clock_ns(clock).saturating_sub(self.sink.now().0);
         self.sink.start_clock();
         self.bpf.set_recording(true);
@@ -227,6 +228,8 @@ impl Session<'_> {
             started_boot_ns: at_start(ClockId::CLOCK_BOOTTIME),
             command: if self.options.redact { redact_arguments(&command) } else { command },
             label: self.options.label.clone(),
+            machine,
+            settings: self.options.settings.clone(),
             has_waits: self.options.waits,
             probe_sets: sets.into_iter().map(String::from).collect(),
         });

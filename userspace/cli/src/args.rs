@@ -4,8 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bprof_analysis::{Filter, Run};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::parse::{self, time};
+use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,10 +36,16 @@ pub struct Args {
 pub enum Command {
     /// Show a view of a recording
     Report(Report),
+    /// Write a recording in another tool's format
+    Export(Export),
     /// List the functions that would be traced
     Probes(Listing),
     /// List what this machine can do, and why not
     Check,
+    /// List the settings, or generate a config file
+    Config(Config),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -51,16 +61,16 @@ pub struct Record {
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
     /// Stop after this long, such as 30s or 5m
-    #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
-    pub duration: Option<Duration>,
-    /// Samples per second per running thread
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = value_parser!(u32).range(1..=20_000))]
-    pub frequency: u32,
+    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<String>,
+    /// Samples per second per running thread [default: 199]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=20_000))]
+    pub frequency: Option<u32>,
     #[command(flatten)]
     pub probes: Probes,
-    /// The most of a thread's time that probes may cost, or off
-    #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = overhead)]
-    pub overhead: Overhead,
+    /// The most of a thread's time that probes may cost, or off [default: 3%]
+    #[arg(long, value_name = "PERCENT", value_parser = overhead)]
+    pub overhead: Option<String>,
     /// Read the true times of HIP kernels; this slows a launched command's GPU work a little
     #[arg(long, conflicts_with = "pids")]
     pub gpu_timing: bool,
@@ -73,17 +83,43 @@ pub struct Record {
     /// The run's name [default: ranks x threads, as 8x4]
     #[arg(long, value_name = "TEXT")]
     pub label: Option<String>,
+    #[command(flatten)]
+    pub configuration: Configuration,
+}
+
+#[derive(clap::Args)]
+pub struct Configuration {
+    /// Give a setting; repeatable. `bpftrace-prof config` lists them
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Read settings from this file, which may be Omnitrace's; repeatable
+    #[arg(long = "config", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Config {
+    /// Write a config file with the present values, to FILE or else to standard output
+    #[arg(short = 'G', long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    pub generate: Option<PathBuf>,
+    /// How to write them
+    #[arg(long, default_value = "text")]
+    pub format: ConfigFormat,
+    #[command(flatten)]
+    pub configuration: Configuration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ConfigFormat {
+    Text,
+    Json,
+    Markdown,
 }
 
 #[derive(clap::Args)]
 pub struct Probes {
-    /// What to trace where present: mpi, openmp, gpu, io, locks, memory, TOML files, or none
-    #[arg(
-        long = "probes",
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "mpi,openmp,gpu,io"
-    )]
+    /// What to trace where present: mpi, openmp, gpu, io, locks, memory, TOML files, or none [default: mpi,openmp,gpu,io]
+    #[arg(long = "probes", value_name = "LIST")]
     pub sets: Vec<String>,
     /// Also trace the functions with this plain or demangled name; repeatable
     #[arg(long = "function", value_name = "[LIB:]GLOB", value_parser = NonEmptyStringValueParser::new())]
@@ -93,18 +129,16 @@ pub struct Probes {
 #[derive(clap::Args)]
 pub struct Listing {
     /// Look in these running processes and their children
-    #[arg(short = 'p', long = "pid", value_name = "PID[,PID...]", value_parser = pids, conflicts_with = "files")]
+    #[arg(short = 'p', long = "pid", value_name = "PID[,PID...]", value_parser = pids, conflicts_with = "programs")]
     pub pids: Vec<Pids>,
     /// Look in this program and these libraries
     #[arg(value_name = "FILE")]
-    pub files: Vec<PathBuf>,
+    pub programs: Vec<PathBuf>,
     #[command(flatten)]
     pub probes: Probes,
+    #[command(flatten)]
+    pub configuration: Configuration,
 }
-
-/// A fraction, unless there is no limit.
-#[derive(Clone, Copy)]
-pub struct Overhead(pub Option<f64>);
 
 /// The pids of one `-p`.
 #[derive(Clone)]
@@ -126,15 +160,56 @@ pub enum Unwind {
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// The output folder of a run, or one for each of its nodes
-    #[arg(required = true, value_name = "DIR")]
-    pub folders: Vec<PathBuf>,
     /// What to show
     #[arg(long, default_value = "summary")]
     pub view: View,
     /// How to write it
     #[arg(long, default_value = "text")]
     pub format: Format,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Add each thread's figures to the OpenMP views
+    #[arg(long)]
+    pub per_thread: bool,
+    /// Only the first N rows
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// What to write
+    #[arg(long)]
+    pub format: ExportFormat,
+    /// The file, or - for standard output; for timemory, a folder
+    #[arg(short, long, value_name = "PATH")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub configuration: Configuration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// Call trees as text, JSON and hatchet's JSON
+    Timemory,
+    /// Samples for pprof, Parca and Pyroscope
+    Pprof,
+    /// Samples for flame graph tools
+    Folded,
+    /// The machine, environment and settings
+    Metadata,
+}
+
+/// A run, or a part of it.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The output folder of a run, or one for each of its nodes
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
     /// Only these MPI ranks
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub rank: Vec<u32>,
@@ -147,12 +222,6 @@ pub struct Report {
     /// Only up to this long after the start
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub to: Option<Duration>,
-    /// Add each thread's figures to the OpenMP views
-    #[arg(long)]
-    pub per_thread: bool,
-    /// Only the first N rows
-    #[arg(long, value_name = "N")]
-    pub top: Option<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -202,40 +271,23 @@ pub enum Format {
     Csv,
 }
 
-/// Takes spaces as well as commas, so that `-p "$(pgrep app)"` works.
-fn pids(text: &str) -> Result<Pids, String> {
-    let pids: Result<Vec<u32>, _> =
-        text.replace(',', " ").split_whitespace().map(str::parse).collect();
-    pids.ok()
-        .filter(|pids| !pids.is_empty())
-        .map(Pids)
-        .ok_or_else(|| "give process ids, such as 4711,4712".into())
-}
-
-fn overhead(text: &str) -> Result<Overhead, String> {
-    if text == "off" {
-        return Ok(Overhead(None));
+impl Selection {
+    pub fn open(&self, progress: &Progress) -> Result<Run, bprof_analysis::Error> {
+        let (from, to) = (self.from.map(Into::into), self.to.map(Into::into));
+        let filter = Filter { ranks: self.rank.clone(), threads: self.thread.clone(), from, to };
+        Run::open_watched(&self.folders, filter, progress.watcher())
     }
-    let percent = text
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent| *percent > 0.0 && *percent <= 100.0);
-    percent
-        .map(|percent: f64| Overhead(Some(percent / 100.0)))
-        .ok_or_else(|| "give a percentage above 0, such as 3%, or off".into())
 }
 
-/// A bare number is seconds.
-fn time(text: &str) -> Result<Duration, String> {
-    let parsed = match text.strip_suffix('s').unwrap_or(text).parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.ok_or_else(|| "give a time, such as 500ms, 30s or 5m".into())
+fn pids(text: &str) -> Result<Pids, String> {
+    parse::pids(text).map(Pids)
 }
 
-fn positive_time(text: &str) -> Result<Duration, String> {
-    Some(time(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "give a time above zero".into())
+/// These flags stand for settings, so they stay text.
+fn duration(text: &str) -> Result<String, String> {
+    parse::positive_time(text).map(|_| text.into())
+}
+
+fn overhead(text: &str) -> Result<String, String> {
+    parse::overhead(text).map(|_| text.into())
 }

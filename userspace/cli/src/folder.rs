@@ -8,28 +8,30 @@ use anyhow::{Result, anyhow};
 use bprof_capture::Invoker;
 use bprof_recording::FILE_NAME;
 
+use crate::naming::Naming;
+
 const MAX_RUNS_IN_A_MINUTE: u32 = 1000;
 
 /// A folder with a new recording in it.
 pub struct Folder {
     pub path: PathBuf,
+    pub recording: PathBuf,
     /// The folders that did not exist before, innermost first.
     created: Vec<PathBuf>,
 }
 
 impl Folder {
-    /// Creates the recording in `chosen`, or else in a new folder named after `program` and the time.
-    pub fn create(chosen: Option<&Path>, program: &str, invoker: &Invoker) -> Result<(Self, File)> {
-        let tag: String = program
-            .chars()
-            .map(|c| if c.is_alphanumeric() || "._+-".contains(c) { c } else { '_' })
-            .collect();
-        let default =
-            format!("bpftrace-prof-{tag}-output/{}", jiff::Zoned::now().strftime("%F_%H.%M"));
-        let mut path = chosen.map_or_else(|| default.clone().into(), PathBuf::from);
+    /// Creates the recording in `chosen`, or else in the folder that the settings name.
+    pub fn create(
+        chosen: Option<&Path>,
+        naming: &Naming<'_>,
+        invoker: &Invoker,
+    ) -> Result<(Self, File)> {
+        let (default, name) = (naming.folder(invoker), naming.unnumbered(FILE_NAME));
+        let mut path = chosen.unwrap_or(&default).to_owned();
         let mut attempt = 1;
         loop {
-            match invoker.access(|| Self::create_at(&path)) {
+            match invoker.access(|| Self::create_at(&path, &name)) {
                 Ok(Some(created)) => return Ok(created),
                 Ok(None) if chosen.is_none() && attempt < MAX_RUNS_IN_A_MINUTE => attempt += 1,
                 Ok(None) => {
@@ -45,29 +47,47 @@ impl Folder {
                     ));
                 }
             }
-            path = format!("{default}_{attempt}").into();
+            path = format!("{}_{attempt}", default.components().as_path().display()).into();
         }
     }
 
     /// Removes what was created, when the recording never began.
     pub fn discard(self, invoker: &Invoker) {
         let remove = || {
-            fs::remove_file(self.path.join(FILE_NAME))
+            fs::remove_file(&self.recording)
                 .and_then(|()| self.created.iter().try_for_each(fs::remove_dir))
         };
         invoker.access(remove).ok();
     }
 
+    /// Gives the recording the name that its keys have now that the ranks are known, unless that is taken.
+    pub fn settle_name(&mut self, naming: &Naming<'_>) {
+        let settled = self.path.join(naming.unnumbered(FILE_NAME));
+        let is_linked = settled.parent().is_some_and(|folder| fs::create_dir_all(folder).is_ok())
+            && fs::hard_link(&self.recording, &settled).is_ok();
+        if is_linked {
+            fs::remove_file(std::mem::replace(&mut self.recording, settled)).ok();
+            self.created.iter().try_for_each(fs::remove_dir).ok();
+        }
+    }
+
+    /// What to give `report`.
+    pub fn argument(&self) -> &Path {
+        if self.recording == self.path.join(FILE_NAME) { &self.path } else { &self.recording }
+    }
+
     /// Gives `None` if there is a recording already.
-    fn create_at(path: &Path) -> io::Result<Option<(Self, File)>> {
-        let missing = path
+    fn create_at(path: &Path, name: &Path) -> io::Result<Option<(Self, File)>> {
+        let recording = path.join(name);
+        let folder = recording.parent().unwrap_or(path);
+        let missing = folder
             .ancestors()
             .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
         let created = missing.map(PathBuf::from).collect();
-        fs::create_dir_all(path)?;
-        match File::create_new(path.join(FILE_NAME)) {
+        fs::create_dir_all(folder)?;
+        match File::create_new(&recording) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
-            file => Ok(Some((Self { path: path.into(), created }, file?))),
+            file => Ok(Some((Self { path: path.into(), recording, created }, file?))),
         }
     }
 }

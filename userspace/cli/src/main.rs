@@ -2,18 +2,29 @@
 
 mod args;
 mod check;
+mod export;
+mod files;
 mod folder;
+mod naming;
+mod parse;
 mod probes;
+mod progress;
 mod record;
 mod report;
+mod settings;
 mod signals;
 mod terminal;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use args::{Args, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+/// A mistake in a setting. It exits with 2, as one in a flag does.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUsage(String);
 
 fn main() -> ExitCode {
     let args = Args::parse();
@@ -21,6 +32,13 @@ fn main() -> ExitCode {
         None => record::run(args.record),
         Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Probes(args)) => probes::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Export(args)) => export::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Config(args)) => settings::listing::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "bpftrace-prof", &mut script);
+            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Some(Command::Check) => check::run(),
     };
     result.unwrap_or_else(|error| {
@@ -32,6 +50,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         terminal::say(&format!("bpftrace-prof: {error}"));
-        ExitCode::FAILURE
+        ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
     })
 }

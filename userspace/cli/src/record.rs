@@ -13,7 +13,12 @@ use bprof_capture::{Invoker, Launch, Options, ProbeSet, Profiler, Selection, Unw
 use bprof_output::Format;
 
 use crate::args::{self, Record};
+use crate::files::{Files, quoted};
 use crate::folder::Folder;
+use crate::naming::Naming;
+use crate::parse;
+use crate::progress::Progress;
+use crate::settings::{Key, Settings};
 use crate::signals::{Signals, Stop};
 use crate::terminal::{self, StatusLine, say};
 
@@ -22,31 +27,38 @@ const GRACE: Duration = Duration::from_secs(1);
 
 pub fn run(args: Record) -> Result<ExitCode> {
     let mut invoker = Invoker::detect();
-    let mut options = options(&args, &invoker)?;
+    let settings = settings(&args, &invoker)?;
+    let mut options = options(&args, &settings, &invoker)?;
     if args.gpu_timing {
         let (set, variable) = ProbeSet::gpu_timing()?;
         options.probes.push(set);
         invoker.set_variable(variable, "1");
     }
     let pids = args::Pids::all(&args.pids);
-    let names =
-        pids.iter().map(|&pid| bprof_capture::process_name(pid)).collect::<Result<Vec<_>, _>>()?;
-    let launched = args
-        .launch
-        .first()
-        .and_then(|path| Path::new(path).file_name())
-        .map(|name| name.to_string_lossy());
-    let program = launched.as_deref().or(names.first().map(String::as_str)).unwrap_or_default();
+    let attached = pids.iter().map(|&pid| bprof_capture::describe_process(pid, options.redact));
+    let attached = attached.collect::<Result<Vec<_>, _>>()?.into_iter().next();
 
     let launch = args
         .launch
         .split_first()
         .map(|(program, arguments)| Launch::prepare(program, arguments, &invoker));
     let mut launch = launch.transpose()?;
+    let first = attached
+        .or_else(|| Some(launch.as_ref()?.describe(&invoker, options.redact)))
+        .unwrap_or_default();
     let mut signals = Signals::watch()?;
     let selection = launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched);
     let profiler = Profiler::load(options, selection)?;
-    let (folder, file) = Folder::create(args.output.as_deref(), program, &invoker)?;
+    let naming = Naming {
+        settings: &settings,
+        process: &first,
+        environment: &[],
+        launched: &jiff::Zoned::now(),
+    };
+    let (mut folder, file) = Folder::create(args.output.as_deref(), &naming, &invoker)?;
+    let duration = parse::time(settings.text(Key::SAMPLING_DURATION))
+        .ok()
+        .filter(|duration| !duration.is_zero());
 
     let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
     let mut status_line = StatusLine::new(pids.is_empty());
@@ -54,7 +66,8 @@ pub fn run(args: Record) -> Result<ExitCode> {
         has_begun = true;
         if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && !pids.is_empty() {
             say(&format!(
-                "bpftrace-prof: recording {program} into {}; Ctrl-C finishes",
+                "bpftrace-prof: recording {} into {}; Ctrl-C finishes",
+                first.name,
                 folder.path.display()
             ));
         }
@@ -62,14 +75,13 @@ pub fn run(args: Record) -> Result<ExitCode> {
             status_line.show(status);
         }
         stop = signals.received();
-        let is_over =
-            stop.is_some() || args.duration.is_some_and(|duration| status.elapsed >= duration);
+        let is_over = stop.is_some() || duration.is_some_and(|duration| status.elapsed >= duration);
         if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     drop(status_line);
 
     let finished = match recorded {
-        Ok(()) => summarize(&folder.path, &invoker),
+        Ok(()) => invoker.access(|| Ok(finish(&mut folder, &settings, &invoker)))?,
         Err(error) => {
             if !has_begun {
                 folder.discard(&invoker);
@@ -86,31 +98,71 @@ pub fn run(args: Record) -> Result<ExitCode> {
     Ok(if failed { ExitCode::FAILURE } else { status })
 }
 
-fn options(args: &Record, invoker: &Invoker) -> Result<Options> {
+fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
+    let mut settings = Settings::load(&args.configuration, invoker)?;
+    settings.set_flag(Key::OUTPUT_PATH, args.output.as_deref().map(Path::display));
+    settings.set_flag(Key::TIME_OUTPUT, args.output.as_ref().map(|_| "off"));
+    settings.set_flag(Key::SAMPLING_FREQ, args.frequency);
+    settings.set_flag(Key::SAMPLING_DURATION, args.duration.as_ref());
+    settings
+        .set_flag(Key::PROBES, Some(args.probes.sets.join(",")).filter(|sets| !sets.is_empty()));
+    settings.set_flag(Key::OVERHEAD, args.overhead.as_ref());
+    settings.set_flag(Key::WAITS, args.no_waits.then_some("off"));
+    settings.set_flag(Key::LABEL, args.label.as_ref());
+    Ok(settings)
+}
+
+fn options(args: &Record, settings: &Settings, invoker: &Invoker) -> Result<Options> {
     Ok(Options {
-        frequency: args.frequency,
+        frequency: settings.number(Key::SAMPLING_FREQ),
         unwind: match args.unwind {
             args::Unwind::Kernel => Unwind::Kernel,
             args::Unwind::Copy => Unwind::Copy,
         },
-        probes: crate::probes::sets(&args.probes, invoker)?,
-        overhead: args.overhead.0,
-        waits: !args.no_waits,
-        label: args.label.clone().unwrap_or_default(),
-        redact: true,
+        probes: crate::probes::sets(&args.probes, settings, invoker)?,
+        overhead: parse::overhead(settings.text(Key::OVERHEAD)).unwrap_or_default(),
+        waits: settings.is_on(Key::WAITS),
+        label: settings.text(Key::LABEL).into(),
+        redact: settings.is_on(Key::REDACT),
+        settings: settings.to_record(),
     })
 }
 
-fn summarize(folder: &Path, invoker: &Invoker) -> Result<()> {
-    let read = || {
-        Run::open(&[folder.into()], Filter::default()).and_then(|run| views::summary::compute(&run))
+/// Prints the summary, and then writes the derived files, which takes longer.
+fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result<()> {
+    let progress = &Progress::new(Some(Signals::watch()?));
+    let open = |folder: &Folder| {
+        Run::open_watched(
+            std::slice::from_ref(&folder.recording),
+            Filter::default(),
+            progress.watcher(),
+        )
     };
-    let summary = invoker.access(|| Ok(read()))??;
-    let mut text = vec![b'\n'];
-    bprof_output::write(&mut text, summary, Format::Text(terminal::width(io::stderr())), None)?;
-    io::stderr().write_all(&text).ok();
-    say(&format!("More: bpftrace-prof report {} --view functions", folder.display()));
-    Ok(())
+    let mut derive = || {
+        if !settings.text(Key::OUTPUT_PREFIX).is_empty() {
+            folder.settle_name(&Files::new(&open(folder)?, settings, progress).naming());
+        }
+        let (run, mut text) = (open(folder)?, vec![b'\n']);
+        bprof_output::write(
+            &mut text,
+            views::summary::compute(&run)?,
+            Format::Text(terminal::width(io::stderr())),
+            None,
+        )?;
+        progress.clear();
+        io::stderr().write_all(&text).ok();
+        Files::new(&run, settings, progress).write_all(&folder.path, &folder.recording, invoker)
+    };
+    let derived = derive();
+    progress.clear();
+    let argument = quoted(folder.argument());
+    if progress.is_interrupted() {
+        say(&format!(
+            "bpftrace-prof: interrupted; the recording is intact, and `bpftrace-prof export {argument}` makes the other files"
+        ));
+        return Ok(());
+    }
+    derived.map(|()| say(&format!("More: bpftrace-prof report {argument} --view functions")))
 }
 
 /// The command's exit status, as a shell gives it. We never signal the command: if we alone are

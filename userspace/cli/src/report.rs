@@ -3,54 +3,61 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use bprof_analysis::Run;
 use bprof_analysis::views::{self, Table};
-use bprof_analysis::{Filter, Run};
 use bprof_output::{Format, Text};
 
 use crate::args::{self, Report, View};
+use crate::progress::Progress;
 use crate::terminal;
 
 pub fn run(args: &Report) -> Result<()> {
-    let filter = Filter {
-        ranks: args.rank.clone(),
-        threads: args.thread.clone(),
-        from: args.from.map(Into::into),
-        to: args.to.map(Into::into),
-    };
-    let run = Run::open(&args.folders, filter)?;
-    match args.view {
-        View::Summary => print(views::summary::compute(&run)?, args),
-        View::Functions => print(views::functions::compute(&run), args),
-        View::Stacks => print(views::stacks::compute(&run), args),
-        View::Tree => print(views::tree::compute(&run)?, args),
-        View::Categories => print(views::categories::compute(&run), args),
-        View::Libraries => print(views::libraries::compute(&run), args),
-        View::Mpi => print(views::mpi::compute(&run)?, args),
-        View::MpiMatrix => print(views::mpi::compute_matrix(&run)?, args),
-        View::Openmp => print(views::openmp::compute(&run, args.per_thread)?, args),
-        View::OpenmpStats => print(views::openmp_stats::compute(&run, args.per_thread)?, args),
-        View::Gpu => print(views::gpu::compute(&run)?, args),
-        View::GpuWork => print(views::gpu_work::compute(&run)?, args),
-        View::Counters => print(views::counters::compute(&run)?, args),
-        View::Io => print(views::io::compute(&run)?, args),
-        View::Locks => print(views::sites::compute(&run, "locks")?, args),
-        View::Memory => print(views::sites::compute(&run, "memory")?, args),
-        View::Waits => print(views::waits::compute(&run), args),
-        View::Where => print(views::whereabouts::compute(&run)?, args),
+    let progress = Progress::new(None);
+    let shown = args
+        .selection
+        .open(&progress)
+        .map_err(Into::into)
+        .and_then(|run| show(&run, args, &progress));
+    progress.clear();
+    shown
+}
+
+fn show(run: &Run, args: &Report, progress: &Progress) -> Result<()> {
+    let args = &(args, progress);
+    match args.0.view {
+        View::Summary => print(views::summary::compute(run)?, args),
+        View::Functions => print(views::functions::compute(run), args),
+        View::Stacks => print(views::stacks::compute(run), args),
+        View::Tree => print(views::tree::compute(run)?, args),
+        View::Categories => print(views::categories::compute(run), args),
+        View::Libraries => print(views::libraries::compute(run), args),
+        View::Mpi => print(views::mpi::compute(run)?, args),
+        View::MpiMatrix => print(views::mpi::compute_matrix(run)?, args),
+        View::Openmp => print(views::openmp::compute(run, args.0.per_thread)?, args),
+        View::OpenmpStats => print(views::openmp_stats::compute(run, args.0.per_thread)?, args),
+        View::Gpu => print(views::gpu::compute(run)?, args),
+        View::GpuWork => print(views::gpu_work::compute(run)?, args),
+        View::Counters => print(views::counters::compute(run)?, args),
+        View::Io => print(views::io::compute(run)?, args),
+        View::Locks => print(views::sites::compute(run, "locks")?, args),
+        View::Memory => print(views::sites::compute(run, "memory")?, args),
+        View::Waits => print(views::waits::compute(run), args),
+        View::Where => print(views::whereabouts::compute(run)?, args),
     }
 }
 
-fn print<R: Text + serde::Serialize + Default>(table: Table<R>, args: &Report) -> Result<()> {
+fn print<R: Text + serde::Serialize + Default>(
+    table: Table<R>,
+    (args, progress): &(&Report, &Progress),
+) -> Result<()> {
+    progress.clear();
     let format = match args.format {
         args::Format::Text => Format::Text(terminal::width(io::stdout())),
         args::Format::Json => Format::Json,
         args::Format::Csv => Format::Csv,
     };
     if format == Format::Csv {
-        table
-            .notes
-            .iter()
-            .for_each(|note| terminal::say(&format!("Note: {}", bprof_output::printable(note))));
+        table.notes.iter().for_each(|note| terminal::note(note));
     }
     let mut output = BufWriter::new(io::stdout().lock());
     bprof_output::write(&mut output, table, format, args.top)?;

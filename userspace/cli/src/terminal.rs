@@ -27,11 +27,17 @@ pub fn say(message: &str) {
     writeln!(std::io::stderr(), "{}", lines.join("\n")).ok();
 }
 
-/// Shows how a recording is going.
+/// Writes a note that the output itself has no place for.
+pub fn note(note: &str) {
+    say(&format!("Note: {}", bprof_output::printable(note)));
+}
+
+/// Shows how a recording, or other long work, is going.
 pub struct StatusLine {
     /// The terminal's width, if there is one and the line is redrawn in place.
     columns: Option<usize>,
     next: Duration,
+    is_drawn: bool,
 }
 
 impl StatusLine {
@@ -41,19 +47,35 @@ impl StatusLine {
             (!is_shared && std::io::stderr().is_terminal()).then(|| width(std::io::stderr()));
         Self {
             columns,
+            is_drawn: false,
             next: if columns.is_some() { Duration::ZERO } else { Duration::from_secs(1) },
         }
     }
 
-    pub fn show(&mut self, status: Status) {
-        if status.elapsed < self.next {
+    pub fn show(&mut self, Status { elapsed, samples, calls, lost, .. }: Status) {
+        if elapsed >= self.next {
+            self.show_text(
+                elapsed,
+                &format!(
+                    "bpftrace-prof: {} s, {samples} samples, {calls} calls, {lost} lost",
+                    elapsed.as_secs()
+                ),
+            );
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.is_drawn) {
+            write!(std::io::stderr(), "\r\x1b[K").ok();
+        }
+    }
+
+    pub fn show_text(&mut self, elapsed: Duration, line: &str) {
+        if elapsed < self.next {
             return;
         }
-        let Status { elapsed, samples, calls, lost, .. } = status;
-        let line = format!(
-            "bpftrace-prof: {} s, {samples} samples, {calls} calls, {lost} lost",
-            elapsed.as_secs()
-        );
+        let line = bprof_output::printable(line);
+        self.is_drawn = self.columns.is_some();
         self.next = elapsed + if self.columns.is_some() { REDRAW_EVERY } else { LOG_EVERY };
         match self.columns {
             None => say(&line),
@@ -68,8 +90,6 @@ impl StatusLine {
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        if self.columns.is_some() {
-            write!(std::io::stderr(), "\r\x1b[K").ok();
-        }
+        self.clear();
     }
 }

@@ -1,13 +1,29 @@
-//! Renders the rows of any view as text, JSON or CSV.
+//! Renders the rows of any view as text, JSON or CSV, and a run in the formats of other tools.
 
 mod csv;
+pub mod folded;
+pub mod metadata;
+pub mod perfetto;
+pub mod pprof;
 mod text;
+pub mod timemory;
 
 use std::io::{self, Write};
 
 use bprof_analysis::views::Table;
 use serde::Serialize;
 pub use text::{Text, printable};
+
+/// Why a file could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The run could not be read.
+    #[error(transparent)]
+    Read(#[from] bprof_analysis::Error),
+    /// The file could not be written.
+    #[error(transparent)]
+    Write(#[from] io::Error),
+}
 
 /// How to write a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

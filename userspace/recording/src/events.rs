@@ -62,6 +62,10 @@ impl Samples {
         self.completeness.push(sample.completeness.into());
     }
 
+    pub(crate) fn shift(&mut self, ns: u64) {
+        shift(&mut self.time_steps, ns);
+    }
+
     /// The samples in the order they were recorded.
     pub fn iter(&self) -> impl Iterator<Item = Sample> + '_ {
         let columns = sums(&self.time_steps).zip(&self.stacks).zip(&self.completeness);
@@ -151,6 +155,10 @@ impl Calls {
         self.values.extend(values);
     }
 
+    pub(crate) fn shift(&mut self, ns: u64) {
+        shift(&mut self.time_steps, ns);
+    }
+
     /// The events in order.
     pub fn iter(&self) -> impl Iterator<Item = Call<'_>> {
         let mut values = self.values.as_slice();
@@ -226,6 +234,10 @@ impl Waits {
 
 fn step(last: &mut u64, next: u64) -> i64 {
     next.wrapping_sub(std::mem::replace(last, next)) as i64
+}
+
+fn shift(steps: &mut [i64], by: u64) {
+    steps.iter_mut().take(1).for_each(|first| *first = first.wrapping_add_unsigned(by));
 }
 
 fn sums(steps: &[i64]) -> impl Iterator<Item = u64> + '_ {

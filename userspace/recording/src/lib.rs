@@ -2,13 +2,16 @@
 //! `docs/recording-format.md` describes the bytes.
 
 mod builder;
+mod context;
 mod counters;
 mod events;
 mod file;
 mod ids;
 mod records;
+mod shift;
 
 pub use builder::Builder;
+pub use context::{Machine, MemoryMap, Setting};
 pub use counters::{Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
 pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};

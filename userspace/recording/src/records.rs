@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::{Enumeration, Message};
 
-use crate::{Calls, Reading, Samples, Series, Waits};
+use crate::{Calls, Machine, MemoryMap, Reading, Samples, Series, Setting, Waits};
 
 /// What happened in about one second. Tables continue from the chunk before.
 #[derive(Clone, PartialEq, Message)]
@@ -69,6 +69,9 @@ pub struct Chunk {
     /// Their values.
     #[prost(message, repeated, tag = "20")]
     pub readings: Vec<Reading>,
+    /// The mappings of principal processes, when they or the recording end.
+    #[prost(message, repeated, tag = "21")]
+    pub maps: Vec<MemoryMap>,
 }
 
 /// How and where the recording was made.
@@ -104,6 +107,12 @@ pub struct Header {
     /// `CLOCK_BOOTTIME` at the start, which is the clock of a GPU's own times.
     #[prost(uint64, tag = "10")]
     pub started_boot_ns: u64,
+    /// The node's processors.
+    #[prost(message, optional, tag = "11")]
+    pub machine: Option<Machine>,
+    /// The settings that the user gave.
+    #[prost(message, repeated, tag = "12")]
+    pub settings: Vec<Setting>,
 }
 
 /// Totals since the start.

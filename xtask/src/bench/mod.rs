@@ -2,6 +2,7 @@
 
 mod gromacs;
 mod perf;
+mod reading;
 mod sampling;
 mod tracing;
 
@@ -26,6 +27,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("polling", tracing::polling),
     ("gromacs", gromacs::slowdown),
     ("witness", tracing::exactness),
+    ("export", reading::ten_million_events),
 ];
 
 /// Set when we run ourselves again as root, who may have no cargo.

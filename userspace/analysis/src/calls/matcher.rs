@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bprof_recording::{Call, CallKind, Nanos};
 
-use super::Completed;
+use super::{Completed, Paths};
 use crate::openmp::Scopes;
 
 /// More calls than this set aside at once are given up, lowest frame first.
@@ -73,7 +73,7 @@ impl Matcher {
         event: &Call<'_>,
         function: Option<usize>,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         self.shed_until(event.time, scopes, done);
         match (event.kind, function) {
@@ -101,7 +101,7 @@ impl Matcher {
                 self.blind_until = Some(event.time);
                 self.exit_items.clear();
                 self.open.iter_mut().for_each(|call| call.is_partial = true);
-                self.give_up_set_aside(0, done);
+                self.give_up_set_aside(0, scopes, done);
             }
         }
         self.last_event = event.time;
@@ -112,14 +112,14 @@ impl Matcher {
         &mut self,
         time: Nanos,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         self.shed_until(time, scopes, done);
         scopes.end(self.thread, time);
         while let Some(call) = self.open.pop() {
-            self.complete(&call, time, None, done);
+            self.complete(&call, time, None, scopes, done);
         }
-        self.give_up_set_aside(0, done);
+        self.give_up_set_aside(0, scopes, done);
     }
 
     /// Ends the open calls of the functions that have lost their probes by `time`.
@@ -127,7 +127,7 @@ impl Matcher {
         &mut self,
         time: Nanos,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         while let Some((shed_at, function)) =
             self.to_be_shed.pop_front_if(|(shed_at, _)| *shed_at <= time)
@@ -137,7 +137,7 @@ impl Matcher {
                 self.open.extract_if(.., |call| call.function == function).collect::<Vec<_>>()
             {
                 scopes.leave(self.thread, call.scope.0, shed_at, None);
-                self.complete(&call, shed_at, None, done);
+                self.complete(&call, shed_at, None, scopes, done);
             }
         }
     }
@@ -147,7 +147,7 @@ impl Matcher {
         event: &Call<'_>,
         function: usize,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         // Under a return probe, a call that shares our frame has jumped here and will still exit.
         let jumped_here =
@@ -158,7 +158,7 @@ impl Matcher {
             done,
         );
         if let Some(abandoned) = self.set_aside.remove(&event.frame) {
-            self.complete(&abandoned, abandoned.seen, None, done);
+            self.complete(&abandoned, abandoned.seen, None, scopes, done);
         }
         let mut call = self.begin(function, event.time, event.values, scopes);
         (call.frame, call.is_hooked) = (event.frame, event.kind == CallKind::EnterHooked);
@@ -170,7 +170,7 @@ impl Matcher {
         event: &Call<'_>,
         function: usize,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         let is_it = |call: &Open| (call.frame, call.function) == (event.frame, function);
         self.set_aside_while(|call| call.frame <= event.frame && !is_it(call), scopes, done);
@@ -188,7 +188,13 @@ impl Matcher {
         let joined = (!items.is_empty()).then(|| [event.values, &items].concat());
         if let Some(call) = call {
             scopes.leave(self.thread, call.scope.0, event.time, Some(event.values));
-            self.complete(&call, event.time, Some(joined.as_deref().unwrap_or(event.values)), done);
+            self.complete(
+                &call,
+                event.time,
+                Some(joined.as_deref().unwrap_or(event.values)),
+                scopes,
+                done,
+            );
         }
     }
 
@@ -221,24 +227,29 @@ impl Matcher {
         &mut self,
         is_passed: impl Fn(&Open) -> bool,
         scopes: &mut Scopes<'_>,
-        done: &mut impl FnMut(Completed<'_>),
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
         while let Some(call) = self.open.pop_if(|call| is_passed(call)) {
             scopes.leave(self.thread, call.scope.0, self.last_event, None);
             if let Some(abandoned) =
                 self.set_aside.insert(call.frame, Open { seen: self.last_event, ..call })
             {
-                self.complete(&abandoned, abandoned.seen, None, done);
+                self.complete(&abandoned, abandoned.seen, None, scopes, done);
             }
-            self.give_up_set_aside(MAX_SET_ASIDE, done);
+            self.give_up_set_aside(MAX_SET_ASIDE, scopes, done);
         }
     }
 
-    fn give_up_set_aside(&mut self, keep: usize, done: &mut impl FnMut(Completed<'_>)) {
+    fn give_up_set_aside(
+        &mut self,
+        keep: usize,
+        scopes: &mut Scopes<'_>,
+        done: &mut impl FnMut(Completed<'_>, &Paths),
+    ) {
         while self.set_aside.len() > keep
             && let Some((_, call)) = self.set_aside.pop_first()
         {
-            self.complete(&call, call.seen, None, done);
+            self.complete(&call, call.seen, None, scopes, done);
         }
     }
 
@@ -247,19 +258,26 @@ impl Matcher {
         call: &Open,
         end: Nanos,
         exit_values: Option<&[i64]>,
-        done: &mut impl FnMut(Completed<'_>),
+        scopes: &mut Scopes<'_>,
+        done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
+        // What was within it comes first.
+        scopes.report_ended(done);
         if let Some(path) = call.scope.1 {
-            done(Completed {
-                thread: self.thread,
-                function: call.function,
-                path,
-                start: call.start,
-                end: end.max(call.start),
-                is_partial: call.is_partial || exit_values.is_none(),
-                entry_values: &call.values,
-                exit_values: exit_values.unwrap_or_default(),
-            });
+            done(
+                Completed {
+                    thread: self.thread,
+                    function: call.function,
+                    path,
+                    start: call.start,
+                    end: end.max(call.start),
+                    is_partial: call.is_partial || exit_values.is_none(),
+                    team: None,
+                    entry_values: &call.values,
+                    exit_values: exit_values.unwrap_or_default(),
+                },
+                &scopes.paths,
+            );
         }
     }
 }
@@ -315,7 +333,7 @@ mod tests {
             Matcher::new(0, History { attached_late: late, shed: [(Nanos(3), SHED)].into() }),
             Vec::new(),
         );
-        let mut done = |call: Completed<'_>| {
+        let mut done = |call: Completed<'_>, _: &Paths| {
             seen.push((call.function, call.path, call.start.0, call.end.0, call.is_partial))
         };
         for (time, &(kind, function, frame)) in (1..).zip(events) {

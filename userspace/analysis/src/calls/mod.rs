@@ -26,6 +26,8 @@ pub(crate) struct Completed<'a> {
     pub(crate) end: Nanos,
     /// Whether its start or end was not seen. The times then cover only what was.
     pub(crate) is_partial: bool,
+    /// For a parallel region or an implicit task, its team.
+    pub(crate) team: Option<u64>,
     pub(crate) entry_values: &'a [i64],
     pub(crate) exit_values: &'a [i64],
 }
@@ -40,7 +42,17 @@ impl Completed<'_> {
         is_partial: bool,
     ) -> Self {
         let Range { start, end } = times;
-        Self { thread, function, path, start, end, is_partial, entry_values: &[], exit_values: &[] }
+        Self {
+            thread,
+            function,
+            path,
+            start,
+            end,
+            is_partial,
+            team: None,
+            entry_values: &[],
+            exit_values: &[],
+        }
     }
 
     /// The part of it that the run's filter selects, if any.
@@ -80,15 +92,15 @@ pub(crate) fn replay<'a>(
     run: &'a Run,
     mut visit: impl FnMut(&Completed<'_>),
 ) -> Result<Scopes<'a>, Error> {
-    replay_unfiltered(run, |call| call.selected(run).iter().for_each(&mut visit))
+    replay_unfiltered(run, |call, _| call.selected(run).iter().for_each(&mut visit))
 }
 
 /// The same for all the time and all threads of the selected processes, for state that builds up.
 pub(crate) fn replay_unfiltered<'a>(
     run: &'a Run,
-    mut visit: impl FnMut(&Completed<'_>),
+    mut visit: impl FnMut(&Completed<'_>, &Paths),
 ) -> Result<Scopes<'a>, Error> {
-    let mut done = |call: Completed<'_>| visit(&call);
+    let mut done = |call: Completed<'_>, paths: &Paths| visit(&call, paths);
     let mut scopes = Scopes::new(run);
     for node in &run.nodes {
         let mut histories = FxHashMap::<usize, History>::default();
@@ -137,7 +149,7 @@ pub(crate) fn replay_unfiltered<'a>(
                     &mut scopes,
                     &mut done,
                 );
-                scopes.ended.drain(..).for_each(&mut done);
+                scopes.report_ended(&mut done);
             }
         })?;
         // Workers come first, so that a region that is still open has their work when it is closed.
@@ -147,7 +159,7 @@ pub(crate) fn replay_unfiltered<'a>(
                 &mut scopes,
                 &mut done,
             );
-            scopes.ended.drain(..).for_each(&mut done);
+            scopes.report_ended(&mut done);
         }
     }
     Ok(scopes)

@@ -30,6 +30,10 @@ impl<'a> Values<'a> {
         Self { names, item_names, constants, values, tickets }
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.names.iter().map(String::as_str)
+    }
+
     /// Whether the probe set reads such a value, whether or not it could.
     pub(crate) fn has(&self, name: &str) -> bool {
         self.names.iter().any(|known| known == name) || self.constant(name).is_some()

@@ -85,6 +85,7 @@ fn pair(works: &mut [Work], mut indices: Vec<usize>, records: &[&Record]) {
     if indices.len() == records.len() && indices.iter().zip(records).all(fits) {
         for (index, record) in indices.into_iter().zip(records) {
             let Range { start, end } = record.times;
+            let start = start.max(works[index].launched).min(end);
             works[index] = Work { start, end, timing: Timing::Measured, ..works[index] };
         }
     }

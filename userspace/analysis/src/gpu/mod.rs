@@ -60,6 +60,7 @@ pub(crate) struct Work {
     pub(crate) thread: usize,
     pub(crate) stack: Option<u32>,
     pub(crate) bytes: Option<u64>,
+    pub(crate) launched: Nanos,
     pub(crate) start: Nanos,
     pub(crate) end: Nanos,
     pub(crate) timing: Timing,
@@ -109,7 +110,7 @@ impl<'a> Ledger<'a> {
     pub(crate) fn of(run: &'a Run) -> Result<Self, Error> {
         let mut ledger = Self::new(run);
         if ledger.roles.iter().any(Option::is_some) {
-            calls::replay_unfiltered(run, |call| _ = ledger.add(call))?;
+            calls::replay_unfiltered(run, |call, _| _ = ledger.add(call))?;
         }
         ledger.finish();
         Ok(ledger)
@@ -263,6 +264,7 @@ impl<'a> Ledger<'a> {
             thread,
             stack,
             bytes: operation::bytes(entry),
+            launched: call.start,
             start: call.start,
             end: Nanos(run.node_of(thread).progress.time_ns).max(call.end),
             timing: Timing::Open,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bprof_recording::FILE_NAME;
 use rustc_hash::FxHashSet;
 
-use super::{Error, chunks};
+use super::{Error, source};
 
 /// Each recording once.
 pub(super) fn recordings(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
@@ -31,19 +31,28 @@ fn recordings_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if path.join(FILE_NAME).exists() {
         return Ok(vec![path.join(FILE_NAME)]);
     }
-    let folders = fs::read_dir(path).map_err(unreadable)?.flatten();
-    let mut files: Vec<_> =
-        folders.map(|folder| folder.path().join(FILE_NAME)).filter(|file| file.exists()).collect();
+    let entries = |folder: &Path| {
+        Ok(fs::read_dir(folder)?.flatten().map(|entry| entry.path()).collect::<Vec<_>>())
+    };
+    // A prefix lets several runs share a folder.
+    let is_recording = |path: &PathBuf| path.to_string_lossy().ends_with(FILE_NAME);
+    let (mut files, others): (Vec<_>, Vec<_>) =
+        entries(path).map_err(unreadable)?.into_iter().partition(is_recording);
+    if files.is_empty() {
+        files = others
+            .iter()
+            .filter_map(|folder| entries(folder).ok())
+            .flatten()
+            .filter(is_recording)
+            .collect();
+    }
     files.sort();
-    let latest = files
-        .last()
-        .and_then(|file| file.parent())
-        .ok_or_else(|| Error::NoRecording(path.into()))?;
+    let latest = files.last().ok_or_else(|| Error::NoRecording(path.into()))?;
+    let latest = latest.parent().filter(|_| latest.ends_with(FILE_NAME)).unwrap_or(latest);
     // The default output folder has a subfolder for each run, which must not pass for nodes.
     let mut hosts = FxHashSet::default();
     for file in &files {
-        let header = chunks(file)?.next_chunk().ok().flatten().and_then(|chunk| chunk.header);
-        if header.is_some_and(|header| !hosts.insert(header.host)) {
+        if source::header(file)?.is_some_and(|header| !hosts.insert(header.host)) {
             return Err(Error::SeveralRuns {
                 folder: path.into(),
                 count: files.len(),

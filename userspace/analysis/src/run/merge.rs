@@ -36,7 +36,7 @@ impl Merger {
     /// Gives `None` if the recording refers to something that it does not define.
     pub(super) fn add(&mut self, recorded: Recorded) -> Option<()> {
         let Recorded {
-            path,
+            source,
             ending,
             chunks,
             all_samples,
@@ -65,8 +65,12 @@ impl Merger {
                 node,
                 record: record.clone(),
                 modules: Vec::new(),
+                maps: Vec::new(),
                 selected_threads: Vec::new(),
             });
+        }
+        for map in &tables.maps {
+            run.processes[process_index(map.process)?].maps.push(map.clone());
         }
         for load in &tables.loads {
             let module = *modules.get(&load.module)?;
@@ -99,7 +103,7 @@ impl Merger {
             notice.process = notice.process.and_then(process_index).map(|index| index as u32);
         }
         let node = Node {
-            path,
+            source,
             header: header.filter(|header| header.sample_period_ns <= MAX_PERIOD_NS)?,
             progress: progress?,
             ending,

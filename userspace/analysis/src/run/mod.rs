@@ -1,8 +1,10 @@
 //! The recordings of one run, one per node, merged into one set of tables.
 
+mod access;
 mod locate;
 mod merge;
 mod node;
+mod source;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,13 +12,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bprof_recording::{
-    self as recording, Chunk, Completeness, Ending, Header, Nanos, Notice, Progress, Series, Ticket,
+    self as recording, Chunk, Completeness, Ending, Header, MemoryMap, Nanos, Notice, Progress,
+    Series, Ticket,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::openmp::{self, Estimate, Region};
-use node::chunks;
+pub use access::{Sampled, Task};
+use source::Source;
+pub use source::Watcher;
 
 /// Why a run cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +41,8 @@ pub enum Error {
     Inconsistent(PathBuf),
     #[error("{0}")]
     NothingSelected(String),
+    #[error("interrupted; the recording is intact")]
+    Interrupted,
 }
 
 /// The part of a run to report on.
@@ -93,7 +100,7 @@ pub struct Run {
 
 #[derive(Debug)]
 pub(crate) struct Node {
-    pub(crate) path: PathBuf,
+    source: Source,
     pub(crate) header: Header,
     pub(crate) progress: Progress,
     pub(crate) ending: Ending,
@@ -125,31 +132,32 @@ impl Node {
 
     /// Reads the recording again, for the views that need its events in order.
     pub(crate) fn each_chunk(&self, mut visit: impl FnMut(&Chunk)) -> Result<(), Error> {
-        let mut reader = chunks(&self.path)?;
-        for _ in 0..self.chunks {
-            let chunk = reader
-                .next_chunk()
-                .map_err(|cause| Error::Unreadable { path: self.path.clone(), cause })?;
-            chunk.iter().for_each(&mut visit);
-        }
-        Ok(())
+        self.source.read(self.chunks, |chunk| visit(&chunk)).map(drop)
     }
 }
 
+/// An executable, a library, or code with no file.
 #[derive(Debug)]
-pub(crate) struct Module {
-    pub(crate) path: Arc<str>,
-    pub(crate) name: Arc<str>,
-    pub(crate) build_id: Vec<u8>,
-    pub(crate) is_executable: bool,
+pub struct Module {
+    /// Its path as the job saw it.
+    pub path: Arc<str>,
+    /// The last component of that.
+    pub name: Arc<str>,
+    /// Its GNU build id, or nothing.
+    pub build_id: Vec<u8>,
+    /// Whether it is a process's executable.
+    pub is_executable: bool,
 }
 
+/// An instruction.
 #[derive(Debug)]
-pub(crate) struct Location {
-    pub(crate) module: usize,
-    pub(crate) offset: u64,
+pub struct Location {
+    /// An index of [`Run::modules`].
+    pub module: usize,
+    /// Where in the file it is.
+    pub offset: u64,
     /// The compiled function, then those inlined into it. Never empty.
-    pub(crate) frames: Vec<Arc<Frame>>,
+    pub frames: Vec<Arc<Frame>>,
 }
 
 impl Location {
@@ -169,6 +177,7 @@ pub(crate) struct Process {
     pub(crate) node: usize,
     pub(crate) record: recording::Process,
     pub(crate) modules: Vec<usize>,
+    pub(crate) maps: Vec<MemoryMap>,
     /// Its threads that the filter selects, in order. A launcher has none.
     pub(crate) selected_threads: Vec<usize>,
 }
@@ -215,10 +224,19 @@ pub(crate) struct WaitTotals {
 impl Run {
     /// Opens the recordings in `paths`, each a folder, a folder of hosts' folders, or a file.
     pub fn open(paths: &[PathBuf], filter: Filter) -> Result<Self, Error> {
+        Self::open_watched(paths, filter, Watcher::default())
+    }
+
+    /// The same, with a `watcher` of this and every later reading of the files.
+    pub fn open_watched(
+        paths: &[PathBuf],
+        filter: Filter,
+        watcher: Watcher,
+    ) -> Result<Self, Error> {
         let mut merger = merge::Merger::new(filter);
-        for path in locate::recordings(paths)? {
-            let recorded = node::read(&path, merger.window())?;
-            merger.add(recorded).ok_or(Error::Inconsistent(path))?;
+        for source in source::align(locate::recordings(paths)?, &watcher)? {
+            let path = source.path.clone();
+            merger.add(node::read(source, merger.window())?).ok_or(Error::Inconsistent(path))?;
         }
         let mut run = merger.finish()?;
         openmp::place_workers(&mut run)?;
@@ -230,13 +248,11 @@ impl Run {
         &self,
         stack: Option<u32>,
     ) -> impl Iterator<Item = &Location> + Clone {
-        let entry = |index: u32| self.stacks[index as usize];
-        std::iter::successors(stack.map(entry), move |stack| stack.caller.map(entry))
-            .map(|stack| &self.locations[stack.location as usize])
+        self.location_indices(stack).map(|index| self.location(index))
     }
 
     /// The frames of a stack, outermost first.
-    pub(crate) fn frames_of(&self, stack: Option<u32>) -> Vec<Arc<Frame>> {
+    pub fn frames_of(&self, stack: Option<u32>) -> Vec<Arc<Frame>> {
         let frames = self.locations_of(stack).flat_map(|location| location.frames.iter().rev());
         let mut frames: Vec<_> = frames.cloned().collect();
         frames.reverse();
@@ -281,8 +297,13 @@ impl Run {
             ..Nanos(record.end_ns.unwrap_or(recorded).min(recorded)).min(window.end)
     }
 
+    /// Where the selected time begins.
+    pub fn start(&self) -> Nanos {
+        self.filter.window().start
+    }
+
     /// The length of the selected time.
-    pub(crate) fn duration(&self) -> Nanos {
+    pub fn duration(&self) -> Nanos {
         let (recorded, window) = (
             self.nodes.iter().map(|node| Nanos(node.progress.time_ns)).max(),
             self.filter.window(),

@@ -1,21 +1,16 @@
 //! Reads one recording's tables, and counts its samples.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::BufReader;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 
-use bprof_recording::{
-    self as recording, Chunk, Completeness, Ending, Nanos, Reader, StackId, Wait,
-};
+use bprof_recording::{self as recording, Chunk, Completeness, Ending, Nanos, StackId, Wait};
 use rustc_hash::FxHashMap;
 
-use super::{Error, WaitTotals};
+use super::{Error, Source, WaitTotals};
 
 /// One recording, with the ids that it came with.
 pub(super) struct Recorded {
-    pub(super) path: PathBuf,
+    pub(super) source: Source,
     pub(super) ending: Ending,
     pub(super) chunks: usize,
     pub(super) all_samples: u64,
@@ -29,20 +24,10 @@ pub(super) struct Recorded {
     pub(super) probe_costs: FxHashMap<u32, u64>,
 }
 
-/// Starts reading a recording.
-pub(super) fn chunks(path: &Path) -> Result<Reader<BufReader<File>>, Error> {
-    let open = || match path.is_file() {
-        true => Reader::new(BufReader::new(File::open(path)?)),
-        false => Err(recording::Error::NotARecording),
-    };
-    open().map_err(|cause| Error::Unreadable { path: path.into(), cause })
-}
-
-pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error> {
-    let mut reader = chunks(path)?;
+pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Error> {
     let (tables, processes, threads, samples, waits, probe_costs) = Default::default();
     let mut recorded = Recorded {
-        path: path.into(),
+        source: source.clone(),
         ending: Ending::CutShort,
         chunks: 0,
         all_samples: 0,
@@ -53,13 +38,8 @@ pub(super) fn read(path: &Path, window: Range<Nanos>) -> Result<Recorded, Error>
         waits,
         probe_costs,
     };
-    while let Some(chunk) =
-        reader.next_chunk().map_err(|cause| Error::Unreadable { path: path.into(), cause })?
-    {
-        recorded.add(chunk, &window);
-    }
-    recorded.ending = reader.ending();
-    if recorded.chunks == 0 { Err(Error::Empty(path.into())) } else { Ok(recorded) }
+    recorded.ending = source.read(usize::MAX, |chunk| recorded.add(chunk, &window))?;
+    if recorded.chunks == 0 { Err(Error::Empty(source.path)) } else { Ok(recorded) }
 }
 
 impl Recorded {
@@ -113,5 +93,6 @@ impl Recorded {
         tables.notices.extend(chunk.notices);
         tables.tickets.extend(chunk.tickets);
         tables.series.extend(chunk.series);
+        tables.maps.extend(chunk.maps);
     }
 }

@@ -40,6 +40,10 @@ pub struct Row {
     pub pid: u32,
     /// The thread's tid.
     pub tid: u32,
+    #[serde(skip)]
+    pub(crate) process: usize,
+    #[serde(skip)]
+    pub(crate) times: Statistics,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -118,6 +122,8 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
             shed_at_s: shed.map(|(_, time)| time.seconds()),
             pid: process.record.pid,
             tid: thread.record.tid,
+            process: thread.process,
+            times,
         });
     }
     let partial = rows.iter().map(|row| row.partial).sum();

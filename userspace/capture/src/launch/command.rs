@@ -1,14 +1,15 @@
 //! A command that is forked at once, and runs only when the profiler is ready for it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 
+use bprof_recording::Process;
 use nix::sys::resource::{getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{setresgid, setresuid};
@@ -16,6 +17,7 @@ use nix::unistd::{setresgid, setresuid};
 use super::Invoker;
 use crate::credentials::set_thread_groups;
 use crate::error::While;
+use crate::target::Describer;
 use crate::{Credentials, Error};
 
 /// A forked process that waits before its exec. If this is dropped, or we die, it never runs.
@@ -68,6 +70,25 @@ impl Launch {
             .collect();
         let pid = u32::from_ne_bytes(pid);
         Ok(Self { pid, command, program: found, credentials, gate, spawning, child: None })
+    }
+
+    /// What the recording will say of the command's process.
+    pub fn describe(&self, invoker: &Invoker, redact: bool) -> Process {
+        let mut process =
+            Process { pid: self.pid, parent_pid: std::process::id(), ..Process::default() };
+        let name = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+        let arguments: Vec<_> = self.command.iter().map(OsString::from).collect();
+        let environment = invoker
+            .variables()
+            .into_iter()
+            .map(|(name, value)| [name, value].join(OsStr::new("=")));
+        Describer::new(redact).describe(
+            &mut process,
+            &name,
+            &arguments,
+            &environment.collect::<Vec<_>>(),
+        );
+        process
     }
 
     /// Lets the command run.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use bprof_recording::{FunctionId, Load, ModuleId, NoticeKind, ProcessId};
+use bprof_recording::{FunctionId, Load, MemoryMap, ModuleId, NoticeKind, ProcessId};
 use libbpf_rs::Link;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -88,6 +88,8 @@ struct Traced {
     /// Whether the process has waited for its probes each time since its exec.
     is_on_time: bool,
     scanned: Option<Instant>,
+    /// A principal's mappings when last read.
+    maps: Vec<MemoryMap>,
 }
 
 struct Tracer<'a> {
@@ -176,6 +178,10 @@ impl Tracer<'_> {
             // What a child inherits is most often replaced at once, by exec.
             if cause != Cause::Forked {
                 self.record_loads(traced, image.process, &space);
+            }
+            if image.is_principal {
+                traced.maps = proc::file_maps(image.pid, image.process)
+                    .unwrap_or(std::mem::take(&mut traced.maps));
             }
             if !image.is_launcher {
                 self.watch_loader(traced, &space);
@@ -334,6 +340,7 @@ impl Tracer<'_> {
     }
 
     fn forget(&mut self, traced: Traced) {
+        self.with.sink.lock().records().maps.extend(traced.maps);
         loader::guard(self.with.bpf, traced.pid, false);
         traced.files.into_values().for_each(|attachment| self.attacher.detach(attachment));
         traced.loaders.into_values().for_each(|links| self.attacher.closer.close(links));

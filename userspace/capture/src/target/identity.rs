@@ -44,19 +44,19 @@ const MAX_TASK_NAME: usize = 15;
 const MAX_ARGUMENTS: usize = 256;
 
 /// Describes processes. The first, and the first that is a rank, are the run's principals.
-pub(super) struct Describer {
+pub(crate) struct Describer {
     redact: bool,
     first: Option<u32>,
     first_rank: Option<u32>,
 }
 
 impl Describer {
-    pub(super) fn new(redact: bool) -> Self {
+    pub(crate) fn new(redact: bool) -> Self {
         Self { redact, first: None, first_rank: None }
     }
 
     /// Fills in what the command line and environment say about `process`.
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &mut self,
         process: &mut Process,
         task_name: &str,
@@ -111,7 +111,7 @@ fn identify(
 }
 
 /// Completes a task name that was cut, from the program or the script on the command line.
-pub(super) fn full_name(task_name: &str, arguments: &[OsString]) -> String {
+fn full_name(task_name: &str, arguments: &[OsString]) -> String {
     let mut names =
         arguments.iter().take(3).filter_map(|path| Path::new(path).file_name()?.to_str());
     let whole = names.find(|name| task_name.len() == MAX_TASK_NAME && name.starts_with(task_name));

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use bprof_recording::ProcessId;
 use parking_lot::Mutex;
 
-pub use select::process_name;
+pub(crate) use identity::Describer;
+pub use select::describe_process;
 pub(crate) use select::{process_of, select_trees};
 pub(crate) use tasks::Tasks;
 

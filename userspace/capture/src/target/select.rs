@@ -1,14 +1,23 @@
 //! Selects running processes and their descendants.
 
-use super::identity;
+use bprof_recording::Process;
+
+use super::identity::Describer;
 use crate::bpf::Bpf;
 use crate::{Error, proc};
 
-/// The name of the program that process `pid` runs.
-pub fn process_name(pid: u32) -> Result<String, Error> {
+/// What the recording would say of process `pid`, with its whole environment.
+pub fn describe_process(pid: u32, redact: bool) -> Result<Process, Error> {
     let pid = process_of(pid)?;
     let status = proc::status(pid).ok_or(Error::NoSuchProcess(pid))?;
-    Ok(identity::full_name(&status.name, &proc::strings(pid, "cmdline")))
+    let mut process = Process { pid, parent_pid: status.ppid as u32, ..Process::default() };
+    Describer::new(redact).describe(
+        &mut process,
+        &status.name,
+        &proc::strings(pid, "cmdline"),
+        &proc::strings(pid, "environ"),
+    );
+    Ok(process)
 }
 
 /// The live process that `id` names. People also give the id of a thread.

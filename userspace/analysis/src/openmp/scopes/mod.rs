@@ -57,7 +57,7 @@ pub(crate) struct Scopes<'a> {
     pub(crate) paths: Paths,
     pub(crate) measures: Measures,
     /// The constructs that have ended since this was last emptied.
-    pub(crate) ended: Vec<Completed<'static>>,
+    ended: Vec<Completed<'static>>,
     roles: Vec<Option<Role>>,
     range_roles: Vec<Option<RangeRole>>,
     /// The ranges that were started, by process and id.
@@ -260,6 +260,11 @@ impl<'a> Scopes<'a> {
             }
             _ => {}
         }
+    }
+
+    /// Hands over the constructs and ranges that have ended.
+    pub(crate) fn report_ended(&mut self, done: &mut impl FnMut(Completed<'_>, &Paths)) {
+        self.ended.drain(..).for_each(|ended| done(ended, &self.paths));
     }
 
     /// Closes whatever a thread is still in.

@@ -175,13 +175,8 @@ impl Scopes<'_> {
     ) {
         let (start, seconds) = (scope.start, end.since(scope.start).seconds());
         if let Some(path) = scope.path.filter(|_| construct.label().is_some()) {
-            self.ended.push(Completed::between(
-                thread,
-                scope.function,
-                path,
-                start..end,
-                is_partial,
-            ));
+            let ended = Completed::between(thread, scope.function, path, start..end, is_partial);
+            self.ended.push(Completed { team: scope.team, ..ended });
         }
         let work = (seconds - scope.waited.seconds()).max(0.0);
         if construct == Construct::ImplicitTask {

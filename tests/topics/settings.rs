@@ -1,0 +1,241 @@
+//! Settings, the names of files, and metadata.
+
+use std::fs;
+use std::process::Command;
+
+use bprof_harness::{Finished, Mpi, Profile, repository, run, text};
+use serde_json::Value;
+
+use crate::{assert_contains, files_in, profile};
+
+/// Runs `config` with a file `a.cfg` of these bytes.
+fn config(
+    profile: &Profile,
+    file: impl AsRef<[u8]>,
+    change: impl FnOnce(&mut Command) -> &mut Command,
+) -> Finished {
+    fs::write(profile.scratch().join("a.cfg"), file).unwrap();
+    run(change(profile.command().args(["config", "--format", "json", "--config", "a.cfg"])))
+}
+
+fn value(finished: &Finished, name: &str) -> Value {
+    serde_json::from_str::<Value>(&finished.stdout).unwrap()["settings"]
+        [format!("OMNITRACE_{name}")]["value"]
+        .clone()
+}
+
+fn metadata(file: std::path::PathBuf) -> Value {
+    serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap()["omnitrace"]["metadata"]
+        .clone()
+}
+
+#[test]
+fn flags_beat_the_environment_which_beats_files() {
+    let profile = profile();
+    fs::write(
+        profile.scratch().join(".omnitrace.cfg"),
+        "OMNITRACE_MAX_DEPTH = 4\nOMNITRACE_MAX_WIDTH = 40",
+    )
+    .unwrap();
+    let file = "OMNITRACE_SAMPLING_FREQ = 1\nROCPROFSYS_TIMING_PRECISION = 1\nmax-width = 41\nROCPROFSYS_TRACE = false";
+    let variables = [("OMNITRACE_SAMPLING_FREQ", "2"), ("ROCPROFSYS_TIMING_PRECISION", "2")];
+    let listed = config(&profile, file, |command| {
+        command.envs(variables).args(["--set", "BPFTRACE_PROF_SAMPLING_FREQ=3"])
+    })
+    .succeeded();
+    assert_eq!(
+        ["SAMPLING_FREQ", "TIMING_PRECISION", "MAX_WIDTH", "MAX_DEPTH"]
+            .map(|name| value(&listed, name)),
+        [3, 2, 41, 4]
+    );
+    assert_eq!((value(&listed, "USE_PERFETTO"), listed.stderr), (false.into(), String::new()));
+
+    run(profile.launcher("-F 7 --set SAMPLING_FREQ=3 --config a.cfg", &["true"]).envs(variables))
+        .succeeded();
+    let settings = &metadata(profile.folder().join("metadata.json"))["settings"];
+    assert_eq!(settings["OMNITRACE_SAMPLING_FREQ"]["value"], 7);
+    assert_eq!(
+        [
+            &settings["OMNITRACE_TIMING_PRECISION"]["environ_updated"],
+            &settings["OMNITRACE_MAX_WIDTH"]["config_updated"]
+        ],
+        [true; 2]
+    );
+    assert!(!files_in(&profile.folder()).contains(&"perfetto-trace.proto".into()));
+}
+
+#[test]
+fn a_file_gives_the_same_however_it_was_saved() {
+    let (profile, text) = (
+        profile(),
+        "# Einstellungen für\r\nOMNITRACE_OUTPUT_PREFIX = \"größe\"\r\nOMNITRACE_USE_PID\u{a0}=\u{a0}Yes \r\n",
+    );
+    let wide: Vec<u8> =
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let json = r#"{"omnitrace": {"settings": {"OMNITRACE_OUTPUT_PREFIX": {"value": "größe"}, "OMNITRACE_USE_PID": true}}}"#;
+    for file in [
+        text.into(),
+        format!("\u{feff}{text}").into_bytes(),
+        text.replace("\r\n", "\r").into(),
+        wide,
+        json.into(),
+    ] {
+        let listed = config(&profile, file, |command| command).succeeded();
+        assert_eq!(
+            (value(&listed, "OUTPUT_PREFIX"), value(&listed, "USE_PID")),
+            ("größe".into(), true.into())
+        );
+    }
+    assert_contains(
+        &config(&profile, b"# f\xfcr\nLABEL = gr\xf6\xdfe", |command| command).stderr,
+        &["a.cfg, line 2", "UTF-8"],
+    );
+}
+
+#[test]
+fn mistakes_are_named() {
+    let profile = profile();
+    let unused = config(
+        &profile,
+        "OMNITRACE_USE_KOKKOSP = ON\nOMNITRACE_SAMPLING_DELAY = 0.5\nOMNITRACE_USE_MPI = ON",
+        |command| command.env("OMNITRACE_USE_KOKKOSP", "1"),
+    );
+    assert_eq!(
+        (unused.stderr.lines().count(), unused.stderr.matches("USE_KOKKOSP").count()),
+        (1, 1),
+        "{}",
+        unused.stderr
+    );
+    assert_contains(
+        &unused.succeeded().stderr,
+        &["no use", "OMNITRACE_SAMPLING_DELAY", "OMNITRACE_USE_MPI"],
+    );
+    for name in ["OMNITRACE_COLAPSE_THREADS", "OMNITRAC_COLLAPSE_THREADS"] {
+        let misspelt = config(&profile, format!("\n{name} = ON"), |command| command).succeeded();
+        assert_contains(&misspelt.stderr, &["a.cfg, line 2", "did you mean COLLAPSE_THREADS?"]);
+    }
+    for (line, remedy) in [
+        ("USE_PID = maybe", "on or off"),
+        ("SAMPLING_FREQ = 1,000", "whole number"),
+        ("TIMING_UNITS = days", "msec"),
+        ("USE_PID", "KEY = value"),
+    ] {
+        let bad = config(&profile, format!("# first\n\n{line}"), |command| command);
+        assert_eq!(bad.status.code(), Some(2));
+        assert_contains(&bad.stderr, &["a.cfg, line 3", remedy]);
+    }
+}
+
+#[test]
+fn a_generated_file_reads_back_and_the_manual_has_the_table() {
+    let profile = profile();
+    let listed =
+        |flags: &[&str]| run(profile.command().arg("config").args(flags)).succeeded().stdout;
+    listed(&["--generate", "new.cfg", "--set", "LABEL=a # b"]);
+    let read = run(profile.command().args(["config", "--format", "json", "--config", "new.cfg"]))
+        .succeeded();
+    assert_eq!(
+        (value(&read, "LABEL"), value(&read, "TIME_FORMAT"), read.stderr),
+        ("a # b".into(), "%F_%H.%M".into(), String::new())
+    );
+    assert_contains(
+        &run(profile.command().args(["config", "--generate", "new.cfg"])).stderr,
+        &["exists"],
+    );
+    let manual = fs::read_to_string(repository().join("docs/settings.md")).unwrap();
+    assert!(
+        manual.contains(&listed(&["--format", "markdown"])),
+        "paste the output of `bpftrace-prof config --format markdown` into docs/settings.md"
+    );
+}
+
+#[test]
+fn files_are_named_by_prefix_time_and_rank() {
+    let (profile, ring) = (profile(), Mpi::Open.build("ring", "mpicc -O2 -g ring.c"));
+    let trace = profile.scratch().join("elsewhere/%size%.pftrace");
+    let variables = [
+        ("OUTPUT_PATH", "runs/%env{CASE}%"),
+        ("TIME_FORMAT", "at/%Y"),
+        ("OUTPUT_PREFIX", "%argt%-%size%"),
+        ("USE_PID", "ON"),
+        ("USE_SAMPLING", "OFF"),
+        ("JSON_OUTPUT", "OFF"),
+        ("TREE_OUTPUT", "OFF"),
+        ("OUTPUT_FILE", trace.to_str().unwrap()),
+    ];
+    let variables = variables.map(|(name, value)| (format!("OMNITRACE_{name}"), value));
+    run(profile
+        .command()
+        .envs(variables)
+        .env("CASE", "../../up")
+        .arg("--")
+        .args(Mpi::Open.command(2, &[&ring, "a/b"])))
+    .succeeded();
+    let year = run(Command::new("date").arg("+%Y")).stdout;
+    let folder = profile.scratch().join(format!("runs/up/at_{}", year.trim()));
+    let names = ["metadata-0.json", "recording.bprof", "wall_clock-0.txt", "wall_clock-1.txt"];
+    assert_eq!(files_in(&folder), names.map(|name| format!("ringa_b-2-{name}")));
+    assert_eq!(files_in(trace.parent().unwrap()), ["2.pftrace"]);
+    assert_contains(
+        &run(profile.command().arg("report").arg(&folder)).succeeded().stdout,
+        &["2 ranks"],
+    );
+}
+
+#[test]
+fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
+    let (profile, secrets) = (
+        profile(),
+        [
+            ("MY_API_TOKEN", "hunter2-hunter2"),
+            ("https_proxy", "http://ann:hunter2@proxy"),
+            ("PLAIN", "seen"),
+        ],
+    );
+    let job = ["sh", "-c", "sleep 0.2; true", "--password=hunter2"];
+    run(profile.launcher("", &job).envs(secrets)).succeeded();
+    let names =
+        ["metadata.json", "perfetto-trace.proto", "recording.bprof"].map(String::from).into_iter();
+    let metrics = ["sampling_cpu_clock", "sampling_wall_clock", "wall_clock"]
+        .map(|name| [".json", ".tree.json", ".txt"].map(|end| format!("{name}{end}")));
+    assert_eq!(files_in(&profile.folder()), names.chain(metrics.concat()).collect::<Vec<_>>());
+    let found = metadata(profile.folder().join("metadata.json"));
+    let variable = |found: &Value, name: &str| {
+        found["environment"].as_array().unwrap().iter().find(|entry| entry["key"] == name).unwrap()
+            ["value"]
+            .clone()
+    };
+    assert_eq!(
+        secrets.map(|(name, _)| variable(&found, name)),
+        ["[redacted]", "http://[redacted]@proxy", "seen"]
+    );
+    let system =
+        |name: &str| run(Command::new("getconf").arg(name)).stdout.trim().parse::<u64>().unwrap();
+    let info = &found["info"];
+    assert_eq!(
+        [&info["HW_CONCURRENCY"], &info["HW_L1_CACHE_SIZE"]],
+        [system("_NPROCESSORS_ONLN"), system("LEVEL1_DCACHE_SIZE")]
+    );
+    assert!(
+        info["memory_maps"].as_array().unwrap().iter().any(|map| text(map, "pathname")
+            .ends_with("/libc.so.6")
+            && map["permissions"] == "r-xp")
+    );
+    assert_eq!(
+        found["output"]["text"][2]["value"][0],
+        profile.folder().join("wall_clock.txt").to_str().unwrap()
+    );
+
+    let mut reader =
+        bprof_recording::Reader::new(fs::File::open(profile.recording()).unwrap()).unwrap();
+    let recorded =
+        format!("{:?}", std::iter::from_fn(|| reader.next_chunk().unwrap()).collect::<Vec<_>>());
+    assert!(recorded.contains("--password=[redacted]") && !recorded.contains("hunter2"));
+
+    let profile = crate::profile();
+    run(profile.launcher("--set REDACT=off", &job).envs(secrets)).succeeded();
+    assert_eq!(
+        variable(&metadata(profile.folder().join("metadata.json")), "MY_API_TOKEN"),
+        "hunter2-hunter2"
+    );
+}
