@@ -198,6 +198,18 @@ struct task_struct {
 	unsigned long nvcsw, nivcsw;
 };
 
+struct perf_event_attr {
+	u64 sig_data;
+};
+
+struct perf_event {
+	struct perf_event_attr attr;
+};
+
+struct bpf_perf_event_data_kern {
+	struct perf_event *event;
+};
+
 struct bpf_iter_meta {
 	struct seq_file *seq;
 };

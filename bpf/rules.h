@@ -35,8 +35,8 @@ struct {
 	__type(value, struct rule_node);
 } rules SEC(".maps");
 
-/* A sample can interrupt a probe, so each CPU has the state for two walks. */
-enum walker { WALKER_IN_INTERRUPT, WALKER_IN_PROBE, WALKERS };
+/* A sample can interrupt a probe, and a counter anything, so each CPU has the state for three walks. */
+enum walker { WALKER_IN_INTERRUPT, WALKER_IN_PROBE, WALKER_IN_NMI, WALKERS };
 
 /* Callers repeat from sample to sample, so most frames cost one cache line. */
 struct place_cache {

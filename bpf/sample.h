@@ -29,3 +29,19 @@ int on_sample(void *context)
 	__sync_fetch_and_add(&sampling_ns, bpf_ktime_get_ns() - start);
 	return 0;
 }
+
+/* The same for an event that the user asked for. The context holds registers, and then the period. */
+SEC("perf_event")
+int on_count(void *context)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 code_segment = *(u64 *)(context + __builtin_offsetof(struct pt_regs, cs));
+	struct header header = new_header(EVENT_COUNT, task);
+
+	if (!process_of(task) || !is_recording)
+		return 0;
+	header.place = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, attr.sig_data);
+	if (!send_stack(context, header, (code_segment & 3) == 0, WALKER_IN_NMI))
+		count_loss(LOST_SAMPLES);
+	return 0;
+}

@@ -24,7 +24,9 @@ static __always_inline bool send_stack(void *context, struct header header, bool
 		return false;
 	event = &walk->event;
 	event->header = header;
-	if (in_kernel && header.kind == EVENT_SAMPLE)
+	if (header.kind == EVENT_COUNT)
+		event->weight = *(u64 *)(context + sizeof(struct pt_regs));
+	if (in_kernel && (header.kind == EVENT_SAMPLE || header.kind == EVENT_COUNT))
 		kernel_bytes = bpf_get_stack(context, event->frames, MAX_KERNEL_FRAMES * 8, 0);
 	event->kernel_frames = kernel_bytes > 0 ? kernel_bytes / 8ul : 0;
 	walk_user_stack(walk, cache, task, in_kernel);

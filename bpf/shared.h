@@ -40,6 +40,7 @@ enum event_kind {
 	EVENT_RESUME, /* header alone */
 	EVENT_CALL_STACK, /* stack_event, before its entry. Its header's place is a ticket. */
 	EVENT_TEXT, /* header, with a ticket for its place, and a string. It comes before its call_event. */
+	EVENT_COUNT, /* stack_event. Its header's place is the index of a perf event. */
 };
 
 enum loss {
@@ -81,6 +82,7 @@ enum special_file {
 /* Kernel addresses, then user frames, each innermost first. Only those in use are sent. */
 struct stack_event {
 	struct header header;
+	u64 weight; /* How many occurrences of a perf event it stands for. */
 	u32 status;
 	u16 kernel_frames;
 	u16 user_frames;

@@ -3,12 +3,16 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod topics {
+    mod compare;
     mod errors;
+    mod events;
+    mod findings;
     mod functions;
     mod gpu_runtimes;
     mod gpu_timelines;
     mod harmless;
     mod libc_sets;
+    mod loops;
     mod mpi;
     mod mpi_calls;
     mod openmp;
@@ -37,6 +41,10 @@ fn family() -> String {
 
 fn calls() -> String {
     build("calls", "gcc -O2 -fcf-protection calls.c")
+}
+
+fn faults() -> String {
+    bprof_harness::Mpi::Mpich.build("faults", "mpicc -O3 -g -fopenmp faults.c")
 }
 
 /// The calls of `name` in a tree, over all threads and callers.

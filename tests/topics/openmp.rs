@@ -217,6 +217,7 @@ fn regions_are_found_after_a_late_attach() {
 
 #[test]
 fn tiny_regions_are_shed_and_then_estimated() {
+    bprof_harness::alone();
     let profile = profile();
     run(profile
         .launcher("-F 999", &[&build("constructs", GCC), "tiny", "2"])

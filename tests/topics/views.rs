@@ -128,7 +128,7 @@ fn a_targets_names_stay_text() {
     run(Command::new("cp").arg(family()).arg(profile.scratch().join(name))).succeeded();
     let closing =
         run(profile.command().args(["--", &format!("./{name}"), "executed"])).succeeded().stderr;
-    let folder = "bpftrace-prof-_A1__31m_x-output";
+    let folder = "bpftrace-prof-=A1__31m_x-output";
     assert!(!closing.contains('\x1b') && profile.scratch().join(folder).is_dir(), "{closing}");
     for (view, _) in KEYS {
         for format in ["text", "csv"] {

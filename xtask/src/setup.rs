@@ -22,6 +22,7 @@ pub const TEST: &[&str] = &[
     "libmpich-dev",
     "libomp-19-dev",
     "libopenmpi-dev",
+    "libpfm4",
     "mpich",
     "python3-mpi4py",
     "python3-pip",

@@ -10,6 +10,7 @@ mod process;
 mod profile;
 mod readers;
 mod synthetic;
+mod turns;
 pub mod witness;
 mod workload;
 
@@ -19,4 +20,5 @@ pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
 pub use readers::{load_in_hatchet, query_trace};
 pub use synthetic::Synthetic;
+pub use turns::alone;
 pub use workload::{build, gpu_stand_in, package, packages_folder, repository, workloads_folder};

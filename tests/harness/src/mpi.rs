@@ -51,6 +51,9 @@ impl Mpi {
 pub struct Lammps;
 
 impl Lammps {
+    /// More steps than anybody waits for.
+    pub const ENDLESS: u32 = 10_000_000;
+
     /// The command line for `steps` steps on two ranks. A thousand take about a second.
     pub fn command(steps: u32) -> Vec<String> {
         let input = Path::join(repository(), "tests/workloads/melt.lmp");

@@ -57,6 +57,7 @@ impl Running {
     /// Starts a command with a pipe for its input.
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
+        crate::turns::share();
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         command.process_group(0).stdin(Stdio::piped());
         command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());

@@ -94,11 +94,20 @@ impl Profile {
     #[track_caller]
     pub fn view(&self, name: &str) -> View {
         let report = self.report(&format!("--format json --view {name}")).succeeded();
-        let json: Value = serde_json::from_str(&report.stdout).unwrap();
-        assert_eq!(json["view"].as_str(), name.split(' ').next());
-        let notes: Vec<_> =
-            json["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect();
-        View { notes: notes.join("\n"), rows: json["rows"].as_array().unwrap().clone() }
+        View::parse(name, &report.stdout)
+    }
+
+    /// A view of `compare`, and any further flags, with this run as the reference.
+    #[track_caller]
+    pub fn compare(&self, others: &[&Self], name: &str) -> View {
+        let mut command = self.command();
+        command.arg("compare").arg(self.folder()).args(others.iter().map(|other| other.folder()));
+        View::parse(
+            name,
+            &run(command.args(["--format", "json", "--view"]).args(name.split(' ')))
+                .succeeded()
+                .stdout,
+        )
     }
 
     /// The summary's one row.
@@ -115,6 +124,15 @@ impl Profile {
 }
 
 impl View {
+    #[track_caller]
+    fn parse(name: &str, json: &str) -> Self {
+        let json: Value = serde_json::from_str(json).unwrap();
+        assert_eq!(json["view"].as_str(), name.split(' ').next());
+        let notes: Vec<_> =
+            json["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect();
+        Self { notes: notes.join("\n"), rows: json["rows"].as_array().unwrap().clone() }
+    }
+
     /// The sum of `key` over the rows that `select` accepts.
     pub fn sum(&self, key: &str, select: impl Fn(&Value) -> bool) -> f64 {
         self.rows.iter().filter(|row| select(row)).map(|row| number(row, key)).sum()

@@ -176,7 +176,11 @@ impl Synthetic {
             if is_new {
                 let frames =
                     vec![SymbolFrame { function: builder.string(&name), file: 0, line: 0 }];
-                builder.records().symbols.push(Symbol { location: location.0, frames });
+                builder.records().symbols.push(Symbol {
+                    location: location.0,
+                    frames,
+                    ..Symbol::default()
+                });
             }
             builder.stack(caller, location)
         };

@@ -2,7 +2,9 @@
 
 mod calls;
 mod category;
+pub mod compare;
 mod counters;
+mod events;
 mod gpu;
 mod mpi;
 mod notes;
@@ -10,6 +12,7 @@ mod openmp;
 pub mod profile;
 mod run;
 mod statistics;
+mod teams;
 pub mod timeline;
 pub mod views;
 

@@ -15,6 +15,9 @@ use crate::{Error, Run};
 /// MPI_IN_PLACE in Open MPI and in MPICH.
 const IN_PLACE: [i64; 2] = [1, -1];
 
+/// A message of this size costs little more than an empty one.
+pub(crate) const TINY_BYTES: u64 = 1024;
+
 /// A rank, and the name of an MPI function.
 type Key<'a> = (Option<u32>, &'a str);
 
@@ -40,6 +43,9 @@ pub(crate) struct Ledger<'a> {
     pub(crate) pairs: BTreeMap<(u32, u32), (u64, Bytes)>,
     /// Messages whose other rank could not be told.
     pub(crate) unplaced: u64,
+    /// Of those in `pairs`.
+    pub(crate) tiny_messages: u64,
+    pub(crate) first_message: Option<bprof_recording::Nanos>,
     /// Ranks whose sends were recorded. A message from any other is known only from its receive.
     senders: FxHashSet<u32>,
     has_all_senders: bool,
@@ -112,6 +118,9 @@ impl<'a> Ledger<'a> {
             || (call.is_partial && (entry.is_missing() || exit.is_missing()))
         {
             return;
+        }
+        if entry.has("to") {
+            self.first_message.get_or_insert(call.start);
         }
         let peer = |name| entry.has(name).then(|| entry.number(name));
         let mut request = Request {
@@ -252,6 +261,7 @@ impl<'a> Ledger<'a> {
         let Some(pair) = from.zip(to) else { return self.unplaced += 1 };
         let (messages, total) = self.pairs.entry(pair).or_default();
         *messages += 1;
+        self.tiny_messages += u64::from(bytes.is_some_and(|bytes| bytes <= TINY_BYTES));
         total.add(bytes);
     }
 }

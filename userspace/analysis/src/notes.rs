@@ -13,8 +13,8 @@ const NOTABLE_SHARE: f64 = 0.02;
 
 pub(crate) const NO_GPU_COUNTERS: &str = "There are no GPU counters: they come from amdgpu's files in sysfs, and the job used no such device.";
 
-/// Notes for every view.
-pub(crate) fn general(run: &Run) -> Vec<String> {
+/// Notes on the recordings that lack their end.
+pub(crate) fn cut_short(run: &Run) -> Vec<String> {
     let mut notes = Vec::new();
     for node in &run.nodes {
         let of =
@@ -26,6 +26,12 @@ pub(crate) fn general(run: &Run) -> Vec<String> {
             Ending::Damaged => Some(format!("The recording{of} is cut short by a damaged chunk. This covers its first {seconds:.1} s.")),
         });
     }
+    notes
+}
+
+/// Notes for every view.
+pub(crate) fn general(run: &Run) -> Vec<String> {
+    let mut notes = cut_short(run);
     notes.extend(lost(
         run,
         |progress| progress.lost_tasks,

@@ -29,12 +29,15 @@ impl SourceFrame {
     }
 }
 
+/// A source file and a line.
+pub(crate) type Place = (Arc<str>, u32);
+
 /// Names the code of one file.
 pub struct Symbolizer {
     name: String,
-    binary: Arc<Binary>,
-    debug: Option<Binary>,
-    table: Arc<UnwindTable>,
+    pub(crate) binary: Arc<Binary>,
+    pub(crate) debug: Option<Binary>,
+    pub(crate) table: Arc<UnwindTable>,
     blaze: blaze::Symbolizer,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     indirect: OnceCell<FxHashMap<Address, String>>,
@@ -73,6 +76,23 @@ impl Symbolizer {
         std::iter::once((&symbol.name, symbol.code_info.as_deref()))
             .chain(inlined)
             .map(|(name, code)| SourceFrame::new(demangle(whole_function(name)).into(), code))
+            .collect()
+    }
+
+    /// The lines of [`Self::frames`], as far as they are known.
+    pub(crate) fn places(&self, address: Address) -> Vec<Place> {
+        let Some(symbol) = self.lookup(self.debug.as_ref().unwrap_or(&self.binary), address) else {
+            return Vec::new();
+        };
+        let lines = std::iter::once(symbol.code_info.as_deref())
+            .chain(symbol.inlined.iter().map(|frame| frame.code_info.as_ref()));
+        lines
+            .map_while(|code| {
+                Some((
+                    code?.to_path().to_string_lossy().into(),
+                    code?.line.filter(|&line| line != 0)?,
+                ))
+            })
             .collect()
     }
 

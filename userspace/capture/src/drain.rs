@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, SyncSender};
 
 use bprof_recording::{
-    Call, CallKind, Completeness, FunctionId, ModuleId, Nanos, NoticeKind, StackId, Ticket,
+    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, NoticeKind, StackId, Ticket,
 };
 use rustc_hash::FxHashMap;
 
@@ -64,7 +64,18 @@ impl Drain<'_> {
             Event::Sample(stack) => {
                 self.samples += 1;
                 let thread = self.tasks.thread(pid, tid);
+                self.tasks.sampled(tid, time);
                 self.deliver(pid, tid, &stack, Destination::Sample(thread, time));
+            }
+            Event::Count(weight, stack) => {
+                let count = Count {
+                    event: header.place,
+                    thread: self.tasks.thread(pid, tid).0,
+                    time_ns: time.0,
+                    stack: 0,
+                    weight,
+                };
+                self.deliver(pid, tid, &stack, Destination::Count(count));
             }
             Event::Wait(stack) => {
                 let shared = stack.map(|stack| {

@@ -3,6 +3,7 @@
 
 mod bpf;
 mod check;
+mod counting;
 mod credentials;
 mod drain;
 mod error;
@@ -22,6 +23,7 @@ mod texts;
 mod waits;
 
 pub use check::{Capability, capabilities};
+pub use counting::PerfEvent;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use launch::{Invoker, Launch};

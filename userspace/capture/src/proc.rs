@@ -82,6 +82,16 @@ pub(crate) fn live_threads(pid: u32) -> Vec<u32> {
     threads
 }
 
+/// The CPUs that a thread may run on, as a bit mask with no zero bytes at its end.
+pub(crate) fn allowed_cpus(tid: u32) -> Option<Vec<u8>> {
+    let mut mask = vec![0u8; 1024];
+    // SAFETY: the kernel writes no more than the length that it is given.
+    let len =
+        unsafe { libc::syscall(libc::SYS_sched_getaffinity, tid, mask.len(), mask.as_mut_ptr()) };
+    let used = mask.get(..usize::try_from(len).ok()?)?.iter().rposition(|&byte| byte != 0)?;
+    Some(mask[..=used].into())
+}
+
 /// The children of all threads of a process.
 pub(crate) fn children(pid: u32) -> Vec<u32> {
     let lists = numbered_entries(path(pid, "task"))

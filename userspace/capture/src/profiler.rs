@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::bpf::{Bpf, Settings};
 use crate::error::While;
-use crate::{Error, Launch, ProbeSet, check, probes, session};
+use crate::{Error, Launch, PerfEvent, ProbeSet, check, probes, session};
 
 const NICENESS: i32 = -10;
 
@@ -34,6 +34,10 @@ pub struct Options {
     pub overhead: Option<f64>,
     /// Whether to record the time that threads spend off their CPU.
     pub waits: bool,
+    /// The perf events to count besides.
+    pub events: Vec<PerfEvent>,
+    /// Whether to find the loops of the functions on stacks.
+    pub loops: bool,
     /// The user's name for the run.
     pub label: String,
     /// Whether to hide what looks like a secret in command lines and environments.
@@ -97,6 +101,7 @@ impl<'a> Profiler<'a> {
             may_wait: matches!(selection, Selection::Launched(_)),
             wanted_libraries: probes::wanted_libraries(&options.probes),
             waits: options.waits,
+            counts: !options.events.is_empty(),
         };
         Ok(Self { bpf: Bpf::load(&settings)?, options, selection })
     }

@@ -27,12 +27,14 @@ use crate::launch::{Following, run_follower};
 use crate::probes::{Budget, Cause, Indispensable, Surroundings, Tracing, run_tracer};
 use crate::sink::{Sink, clock_ns};
 use crate::target::perf::Timers;
-use crate::target::{Tasks, process_of, select_trees};
+use crate::target::{Counters, Tasks, process_of, select_trees};
 use crate::waits::Waits;
 use crate::{Error, Launch, Options, Selection, Status, redact_arguments};
 
 const TICK: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
+/// Reading a counter interrupts its thread.
+const COUNT_EVERY: Duration = Duration::from_secs(10);
 const MAX_CHUNK_EVENTS: usize = 1 << 18;
 /// How many events are drained before the clock is looked at again.
 const BATCH: usize = 1 << 14;
@@ -54,7 +56,7 @@ pub(crate) fn record(
         Session { bpf, options, sink, modules, waiting_bytes: AtomicUsize::new(0), to_write };
     thread::scope(|scope| {
         let writer = scope.spawn(|| write_chunks(output, chunks));
-        let namer = scope.spawn(|| name_locations(locations, modules, sink));
+        let namer = scope.spawn(|| name_locations(locations, modules, sink, options.loops));
         let ended = thread::scope(|scope| session.run(scope, selection, supervise));
         sink.close_locations();
         join(namer)?;
@@ -134,7 +136,11 @@ impl Session<'_> {
         let mut drain = Drain {
             sink,
             tasks: Tasks::new(sink, options.redact),
-            timers: Timers::new(bpf.sampler(), options.period_ns()),
+            timers: Timers::new(
+                bpf.sampler(),
+                options.period_ns(),
+                Counters::new(&options.events, bpf.counter(), options.period_ns()),
+            ),
             workers: Workers { unwinder, tracer, follower, resolver, gauges },
             waiting_bytes: &self.waiting_bytes,
             budget: options.overhead.map(|share| Budget::new(share, indispensable)),
@@ -231,6 +237,7 @@ impl Session<'_> {
             machine,
             settings: self.options.settings.clone(),
             has_waits: self.options.waits,
+            has_loops: self.options.loops,
             probe_sets: sets.into_iter().map(String::from).collect(),
         });
     }
@@ -275,13 +282,15 @@ impl Session<'_> {
         };
         ring.add(&self.bpf.maps().events, handle).while_trying_to("read the ring buffer")?;
         let ring = ring.build().while_trying_to("read the ring buffer")?;
+        let mut counted = None::<Instant>;
         let (mut flushed, mut gauged, mut caught_up) = (None::<Instant>, Instant::now(), Nanos(0));
         loop {
             self.bpf.rearm_wakeup();
             let now = self.sink.now();
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
-            let Drain { tasks, waits, samples, calls, workers, .. } = &mut *drain.borrow_mut();
+            let Drain { tasks, timers, waits, samples, calls, workers, .. } =
+                &mut *drain.borrow_mut();
             if gauged.elapsed() >= gauges::PERIOD {
                 gauged = Instant::now();
                 workers.gauges.try_send(tasks.images()).ok();
@@ -292,6 +301,11 @@ impl Session<'_> {
                 flushed = Some(Instant::now());
                 tasks.forget_exited_threads(caught_up);
                 waits.flush(caught_up, self.sink);
+                if counted.is_none_or(|at| at.elapsed() > COUNT_EVERY) {
+                    counted = Some(Instant::now());
+                    let events = timers.counters.read();
+                    self.sink.lock().records().perf_events = events;
+                }
                 if !self.flush(now, false) {
                     break;
                 }
@@ -314,6 +328,8 @@ impl Session<'_> {
         }
         self.bpf.set_recording(false);
         let ended = self.sink.now();
+        let events = drain.borrow().timers.counters.read();
+        self.sink.lock().records().perf_events = events;
         drain.borrow_mut().timers.close();
         ring.consume_raw();
         Ok((ended, std::mem::take(&mut drain.borrow_mut().waits)))

@@ -38,6 +38,8 @@ pub enum Command {
     Report(Report),
     /// Write a recording in another tool's format
     Export(Export),
+    /// Show runs side by side, with how each function, loop and region scales
+    Compare(Compare),
     /// List the functions that would be traced
     Probes(Listing),
     /// List what this machine can do, and why not
@@ -71,6 +73,9 @@ pub struct Record {
     /// The most of a thread's time that probes may cost, or off [default: 3%]
     #[arg(long, value_name = "PERCENT", value_parser = overhead)]
     pub overhead: Option<String>,
+    /// Also count this perf or libpfm event, or `ipc` or `flops`; repeatable
+    #[arg(short, long = "event", value_name = "NAME")]
+    pub events: Vec<String>,
     /// Read the true times of HIP kernels; this slows a launched command's GPU work a little
     #[arg(long, conflicts_with = "pids")]
     pub gpu_timing: bool,
@@ -171,9 +176,53 @@ pub struct Report {
     /// Add each thread's figures to the OpenMP views
     #[arg(long)]
     pub per_thread: bool,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+/// How much of a table to write.
+#[derive(clap::Args)]
+pub struct Shape {
     /// Only the first N rows
     #[arg(long, value_name = "N")]
     pub top: Option<usize>,
+    /// Only these keys, or all of them in text too
+    #[arg(long, value_name = "KEY,...|all", value_delimiter = ',')]
+    pub columns: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// The output folders of the runs; the first is the reference
+    #[arg(required = true, num_args = 2.., value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    /// What to show
+    #[arg(long, default_value = "functions")]
+    pub view: CompareView,
+    /// How to write it
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    /// The work grows with the threads, so the ideal is the same time
+    #[arg(long)]
+    pub weak: bool,
+    #[command(flatten)]
+    pub period: Period,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CompareView {
+    /// Functions and loops
+    Functions,
+    /// Parallel regions
+    Openmp,
+    /// Which files each run loaded
+    Libraries,
+    /// Coverage, binned by efficiency and by speed-up
+    Bins,
+    /// Speed-up and POP's efficiencies of the whole runs
+    Scaling,
 }
 
 #[derive(clap::Args)]
@@ -216,6 +265,13 @@ pub struct Selection {
     /// Only these threads, by number (0 is the main thread) or tid
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub thread: Vec<u32>,
+    #[command(flatten)]
+    pub period: Period,
+}
+
+/// A part of the time.
+#[derive(clap::Args)]
+pub struct Period {
     /// Only from this long after the start, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub from: Option<Duration>,
@@ -228,7 +284,11 @@ pub struct Selection {
 pub enum View {
     /// Where the time went, on one screen
     Summary,
-    /// Sampled time by function
+    /// What to do about the run, by the time to gain
+    Findings,
+    /// POP's efficiencies
+    Efficiency,
+    /// Sampled time by function and loop
     Functions,
     /// Sampled time by whole stack
     Stacks,
@@ -271,10 +331,19 @@ pub enum Format {
     Csv,
 }
 
+impl Period {
+    pub fn filter(&self) -> Filter {
+        Filter { from: self.from.map(Into::into), to: self.to.map(Into::into), ..Filter::default() }
+    }
+}
+
 impl Selection {
     pub fn open(&self, progress: &Progress) -> Result<Run, bprof_analysis::Error> {
-        let (from, to) = (self.from.map(Into::into), self.to.map(Into::into));
-        let filter = Filter { ranks: self.rank.clone(), threads: self.thread.clone(), from, to };
+        let filter = Filter {
+            ranks: self.rank.clone(),
+            threads: self.thread.clone(),
+            ..self.period.filter()
+        };
         Run::open_watched(&self.folders, filter, progress.watcher())
     }
 }

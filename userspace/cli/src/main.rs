@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod compare;
 mod export;
 mod files;
 mod folder;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     let result = match args.command {
         None => record::run(args.record),
         Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Compare(args)) => compare::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Probes(args)) => probes::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Export(args)) => export::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Config(args)) => settings::listing::run(&args).map(|()| ExitCode::SUCCESS),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_analysis::{Filter, Run, views};
-use bprof_capture::{Invoker, Launch, Options, ProbeSet, Profiler, Selection, Unwind};
+use bprof_capture::{Invoker, Launch, Options, PerfEvent, ProbeSet, Profiler, Selection, Unwind};
 use bprof_output::Format;
 
 use crate::args::{self, Record};
@@ -106,6 +106,7 @@ fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
     settings.set_flag(Key::SAMPLING_DURATION, args.duration.as_ref());
     settings
         .set_flag(Key::PROBES, Some(args.probes.sets.join(",")).filter(|sets| !sets.is_empty()));
+    settings.set_flag(Key::EVENTS, Some(args.events.join(",")).filter(|events| !events.is_empty()));
     settings.set_flag(Key::OVERHEAD, args.overhead.as_ref());
     settings.set_flag(Key::WAITS, args.no_waits.then_some("off"));
     settings.set_flag(Key::LABEL, args.label.as_ref());
@@ -122,6 +123,8 @@ fn options(args: &Record, settings: &Settings, invoker: &Invoker) -> Result<Opti
         probes: crate::probes::sets(&args.probes, settings, invoker)?,
         overhead: parse::overhead(settings.text(Key::OVERHEAD)).unwrap_or_default(),
         waits: settings.is_on(Key::WAITS),
+        events: PerfEvent::list(settings.text(Key::EVENTS)).map_err(crate::WrongUsage)?,
+        loops: settings.is_on(Key::LOOPS),
         label: settings.text(Key::LABEL).into(),
         redact: settings.is_on(Key::REDACT),
         settings: settings.to_record(),
@@ -162,7 +165,9 @@ fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result
         ));
         return Ok(());
     }
-    derived.map(|()| say(&format!("More: bpftrace-prof report {argument} --view functions")))
+    derived.map(|()| {
+        say(&format!("More: bpftrace-prof report {argument} --view functions (or findings)"))
+    })
 }
 
 /// The command's exit status, as a shell gives it. We never signal the command: if we alone are

@@ -23,8 +23,14 @@ pub fn run(args: &Report) -> Result<()> {
 }
 
 fn show(run: &Run, args: &Report, progress: &Progress) -> Result<()> {
-    let args = &(args, progress);
-    match args.0.view {
+    let (per_thread, view, args) = (
+        args.per_thread,
+        args.view,
+        &Printer { format: args.format, shape: &args.shape, progress },
+    );
+    match view {
+        View::Findings => print(views::findings::compute(run)?, args),
+        View::Efficiency => print(views::efficiency::compute(run), args),
         View::Summary => print(views::summary::compute(run)?, args),
         View::Functions => print(views::functions::compute(run), args),
         View::Stacks => print(views::stacks::compute(run), args),
@@ -33,8 +39,8 @@ fn show(run: &Run, args: &Report, progress: &Progress) -> Result<()> {
         View::Libraries => print(views::libraries::compute(run), args),
         View::Mpi => print(views::mpi::compute(run)?, args),
         View::MpiMatrix => print(views::mpi::compute_matrix(run)?, args),
-        View::Openmp => print(views::openmp::compute(run, args.0.per_thread)?, args),
-        View::OpenmpStats => print(views::openmp_stats::compute(run, args.0.per_thread)?, args),
+        View::Openmp => print(views::openmp::compute(run, per_thread)?, args),
+        View::OpenmpStats => print(views::openmp_stats::compute(run, per_thread)?, args),
         View::Gpu => print(views::gpu::compute(run)?, args),
         View::GpuWork => print(views::gpu_work::compute(run)?, args),
         View::Counters => print(views::counters::compute(run)?, args),
@@ -46,11 +52,27 @@ fn show(run: &Run, args: &Report, progress: &Progress) -> Result<()> {
     }
 }
 
-fn print<R: Text + serde::Serialize + Default>(
+/// Where and how a table goes.
+pub struct Printer<'a> {
+    pub format: args::Format,
+    pub shape: &'a args::Shape,
+    pub progress: &'a Progress,
+}
+
+pub fn print<R: Text + serde::Serialize + Default>(
     table: Table<R>,
-    (args, progress): &(&Report, &Progress),
+    args: &Printer<'_>,
 ) -> Result<()> {
-    progress.clear();
+    match &args.shape.columns[..] {
+        [] => write(table, args),
+        columns => {
+            write(bprof_output::with_columns(table, columns).map_err(crate::WrongUsage)?, args)
+        }
+    }
+}
+
+fn write<R: Text + serde::Serialize + Default>(table: Table<R>, args: &Printer<'_>) -> Result<()> {
+    args.progress.clear();
     let format = match args.format {
         args::Format::Text => Format::Text(terminal::width(io::stdout())),
         args::Format::Json => Format::Json,
@@ -60,6 +82,6 @@ fn print<R: Text + serde::Serialize + Default>(
         table.notes.iter().for_each(|note| terminal::note(note));
     }
     let mut output = BufWriter::new(io::stdout().lock());
-    bprof_output::write(&mut output, table, format, args.top)?;
+    bprof_output::write(&mut output, table, format, args.shape.top)?;
     Ok(output.flush()?)
 }

@@ -3,15 +3,19 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::printable;
+use crate::{fields, printable};
 
 pub(crate) fn write<R: Serialize + Default>(output: impl Write, rows: &[R]) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(output);
-    writer.write_record(fields(&R::default())?.keys()).map_err(into_io)?;
+    let keys = fields::keys(rows)?;
+    writer.write_record(keys.iter().map(|key| cell(&key.as_str().into()))).map_err(into_io)?;
     for row in rows {
-        writer.write_record(fields(row)?.values().map(cell)).map_err(into_io)?;
+        let fields = fields::of(row)?;
+        writer
+            .write_record(keys.iter().map(|key| fields.get(key).map(cell).unwrap_or_default()))
+            .map_err(into_io)?;
     }
     writer.flush()
 }
@@ -22,10 +26,6 @@ fn into_io(error: csv::Error) -> io::Error {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     }
-}
-
-fn fields(row: &impl Serialize) -> io::Result<Map<String, Value>> {
-    Ok(serde_json::from_value(serde_json::to_value(row)?)?)
 }
 
 /// An unknown value is empty, and a list is JSON.

@@ -1,6 +1,7 @@
 //! Renders the rows of any view as text, JSON or CSV, and a run in the formats of other tools.
 
 mod csv;
+mod fields;
 pub mod folded;
 pub mod metadata;
 pub mod perfetto;
@@ -12,7 +13,7 @@ use std::io::{self, Write};
 
 use bprof_analysis::views::Table;
 use serde::Serialize;
-pub use text::{Text, printable};
+pub use text::{Text, printable, with_columns};
 
 /// Why a file could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +49,9 @@ where
     R: Text + Serialize + Default,
 {
     let all = table.rows.len();
+    if top.is_none_or(|top| top < all) && matches!(format, Format::Text(_)) {
+        table.rows.retain(Text::is_worth_reading);
+    }
     table.rows.truncate(
         top.or(R::WORTH_READING.filter(|_| matches!(format, Format::Text(_)))).unwrap_or(all),
     );

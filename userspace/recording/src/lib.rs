@@ -8,11 +8,12 @@ mod events;
 mod file;
 mod ids;
 mod records;
+mod routines;
 mod shift;
 
 pub use builder::Builder;
 pub use context::{Machine, MemoryMap, Setting};
-pub use counters::{Reading, Series};
+pub use counters::{Count, PerfEvent, Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
 pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};
@@ -20,3 +21,4 @@ pub use records::{
     Chunk, Function, Header, Load, Module, Notice, NoticeKind, Process, Progress, Symbol,
     SymbolFrame, Thread, Ticket, ValueNames,
 };
+pub use routines::{Loop, Routine};

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use prost::{Enumeration, Message};
 
-use crate::{Calls, Machine, MemoryMap, Reading, Samples, Series, Setting, Waits};
+use crate::{
+    Calls, Count, Machine, MemoryMap, PerfEvent, Reading, Routine, Samples, Series, Setting, Waits,
+};
 
 /// What happened in about one second. Tables continue from the chunk before.
 #[derive(Clone, PartialEq, Message)]
@@ -72,6 +74,15 @@ pub struct Chunk {
     /// The mappings of principal processes, when they or the recording end.
     #[prost(message, repeated, tag = "21")]
     pub maps: Vec<MemoryMap>,
+    /// More of the table of compiled functions, which starts at id 1.
+    #[prost(message, repeated, tag = "22")]
+    pub routines: Vec<Routine>,
+    /// All perf events. They replace those of an earlier chunk.
+    #[prost(message, repeated, tag = "23")]
+    pub perf_events: Vec<PerfEvent>,
+    /// Where they occurred.
+    #[prost(message, repeated, tag = "24")]
+    pub counts: Vec<Count>,
 }
 
 /// How and where the recording was made.
@@ -113,6 +124,9 @@ pub struct Header {
     /// The settings that the user gave.
     #[prost(message, repeated, tag = "12")]
     pub settings: Vec<Setting>,
+    /// Whether loops were looked for.
+    #[prost(bool, tag = "13")]
+    pub has_loops: bool,
 }
 
 /// Totals since the start.
@@ -173,6 +187,12 @@ pub struct Symbol {
     /// The function that was compiled, then each one inlined into it.
     #[prost(message, repeated, tag = "2")]
     pub frames: Vec<SymbolFrame>,
+    /// The id of its [`Routine`], or 0.
+    #[prost(uint32, tag = "3")]
+    pub routine: u32,
+    /// The number of the innermost loop around it there, or 0.
+    #[prost(uint32, tag = "4")]
+    pub innermost_loop: u32,
 }
 
 /// A function, and the line that it is at.
@@ -251,6 +271,9 @@ pub struct Thread {
     /// The tid of the thread that created it, or 0 if that was not seen.
     #[prost(uint32, tag = "8")]
     pub creator_tid: u32,
+    /// The CPUs that it may run on, as a bit mask. It is empty until the thread is sampled.
+    #[prost(bytes = "vec", tag = "9")]
+    pub allowed_cpus: Vec<u8>,
 }
 
 /// A process maps a module.

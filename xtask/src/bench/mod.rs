@@ -1,5 +1,6 @@
 //! Measures the profiler beside its peers. `docs/performance.md` has the figures and their methods.
 
+mod finishing;
 mod gromacs;
 mod perf;
 mod reading;
@@ -27,6 +28,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("polling", tracing::polling),
     ("gromacs", gromacs::slowdown),
     ("witness", tracing::exactness),
+    ("loops", finishing::loops),
+    ("finish", finishing::summary),
     ("export", reading::ten_million_events),
 ];
 

@@ -11,8 +11,6 @@ use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, number, run};
 use super::perf::Perf;
 use super::{line, median, report};
 
-const ENDLESS_STEPS: u32 = 10_000_000;
-
 /// Records `words` with perf in both modes. Gives the dwarf mode's bytes per sample, and a description.
 fn perf_stacks(profile: &Profile, words: &[String], program: &str) -> Result<(f64, String)> {
     let perf = Perf::new(profile.scratch());
@@ -110,7 +108,7 @@ fn ranks_of(job: &Running) -> Result<String> {
 }
 
 pub fn first_sample(profiler: &Path) -> Result<()> {
-    let job = Lammps::start(ENDLESS_STEPS);
+    let job = Lammps::start(Lammps::ENDLESS);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..5 {
         let (profile, typed) = (Profile::new(profiler), SystemTime::UNIX_EPOCH.elapsed()?);
@@ -145,7 +143,7 @@ fn monotonic_seconds() -> f64 {
 }
 
 pub fn memory(profiler: &Path) -> Result<()> {
-    let (job, profile) = (Lammps::start(ENDLESS_STEPS), Profile::new(profiler));
+    let (job, profile) = (Lammps::start(Lammps::ENDLESS), Profile::new(profiler));
     let mut ours = profile.attach("", job.pid());
     std::thread::sleep(Duration::from_secs(6));
     let early = megabytes(ours.pid())?;

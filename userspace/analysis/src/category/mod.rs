@@ -9,7 +9,7 @@ use crate::run::Location;
 use names::Kind;
 
 /// A kind of work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the names are those of the columns")]
 pub enum Category {

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bprof_recording::{Chunk, Nanos, StackId, SymbolFrame};
+use bprof_recording::{Chunk, Nanos, StackId, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::Recorded;
 use super::{
-    Error, Filter, Frame, Location, Module, Node, Process, Run, SampleCount, Stack, Thread,
-    WaitCount,
+    Error, EventCount, Filter, Frame, Location, Module, Node, Process, Routine, Run, SampleCount,
+    Stack, Thread, WaitCount,
 };
 
 /// Several times what the profiler records. It bounds the work that one sample can cause.
@@ -46,6 +46,7 @@ impl Merger {
             samples,
             waits,
             probe_costs,
+            counts: events,
         } = recorded;
         let modules: FxHashMap<u32, usize> = tables
             .modules
@@ -95,7 +96,16 @@ impl Merger {
             run.threads.push(Thread { process, number, record, is_selected, probe_cost_ns });
         }
 
-        let Chunk { header, progress, functions, mut notices, tickets, mut series, .. } = tables;
+        let Chunk {
+            header,
+            progress,
+            functions,
+            mut notices,
+            tickets,
+            mut series,
+            perf_events,
+            ..
+        } = tables;
         for process in series.iter_mut().filter_map(|series| series.process.as_mut()) {
             *process = process_index(*process)? as u32;
         }
@@ -111,6 +121,7 @@ impl Merger {
             samples: all_samples,
             notices,
             series,
+            perf_events,
             tickets: tickets.into_iter().map(|ticket| (ticket.id, ticket)).collect(),
             threads: first_thread..run.threads.len(),
             functions: run.functions.len()..run.functions.len() + functions.len(),
@@ -141,6 +152,16 @@ impl Merger {
                 completeness,
                 is_runnable,
                 totals,
+            }));
+        }
+        for ((thread, stack, event), weight) in events {
+            let ((thread, stack), event) = (indices(thread, stack)?, event as usize);
+            let is_wanted = run.threads[thread].is_selected && event < node.perf_events.len();
+            run.counts.extend(is_wanted.then_some(EventCount {
+                node: run.nodes.len(),
+                event,
+                stack,
+                weight,
             }));
         }
         run.functions.extend(functions);
@@ -218,11 +239,11 @@ impl Merger {
         let strings: Vec<Arc<str>> =
             tables.strings.iter().map(|text| text.as_str().into()).collect();
         let string = |id: u32| strings.get(id.checked_sub(1)? as usize).cloned();
-        let symbols: FxHashMap<u32, &[SymbolFrame]> = tables
-            .symbols
-            .iter()
-            .map(|symbol| (symbol.location, symbol.frames.as_slice()))
-            .collect();
+        let symbols: FxHashMap<u32, &Symbol> =
+            tables.symbols.iter().map(|symbol| (symbol.location, symbol)).collect();
+        let routines =
+            tables.routines.iter().map(|routine| Routine::new(routine, string).map(Arc::new));
+        let routines = routines.collect::<Option<Vec<_>>>()?;
         for (id, (module, offset)) in
             (0u32..).zip(tables.location_modules.iter().zip(&tables.location_offsets))
         {
@@ -232,7 +253,15 @@ impl Merger {
             let unnamed =
                 Frame { module: self.run.modules[module].name.clone(), ..Frame::default() };
             let mut frames = Vec::new();
-            for frame in symbols.get(&id).copied().unwrap_or_default() {
+            let symbol = symbols.get(&id);
+            let routine = symbol
+                .and_then(|symbol| routines.get((symbol.routine as usize).checked_sub(1)?))
+                .cloned();
+            let innermost_loop =
+                symbol.and_then(|symbol| (symbol.innermost_loop as usize).checked_sub(1)).filter(
+                    |&index| routine.as_ref().is_some_and(|routine| index < routine.loops.len()),
+                );
+            for frame in symbol.iter().flat_map(|symbol| &symbol.frames) {
                 let (function, file, line) = (
                     string(frame.function)?,
                     string(frame.file),
@@ -252,7 +281,13 @@ impl Merger {
                     ..unnamed
                 }));
             }
-            self.run.locations.push(Location { module, offset: *offset, frames });
+            self.run.locations.push(Location {
+                module,
+                offset: *offset,
+                frames,
+                routine,
+                innermost_loop,
+            });
         }
         Some(())
     }

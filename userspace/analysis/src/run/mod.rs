@@ -4,6 +4,7 @@ mod access;
 mod locate;
 mod merge;
 mod node;
+mod routines;
 mod source;
 
 use std::collections::BTreeMap;
@@ -12,14 +13,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bprof_recording::{
-    self as recording, Chunk, Completeness, Ending, Header, MemoryMap, Nanos, Notice, Progress,
-    Series, Ticket,
+    self as recording, Chunk, Completeness, Ending, Header, MemoryMap, Nanos, Notice, PerfEvent,
+    Progress, Series, Ticket,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::openmp::{self, Estimate, Region};
 pub use access::{Sampled, Task};
+pub(crate) use routines::Routine;
 use source::Source;
 pub use source::Watcher;
 
@@ -94,6 +96,7 @@ pub struct Run {
     /// Of the selected threads only.
     pub(crate) samples: Vec<SampleCount>,
     pub(crate) waits: Vec<WaitCount>,
+    pub(crate) counts: Vec<EventCount>,
     /// The parallel regions that were sampled while they were not traced.
     pub(crate) estimates: BTreeMap<Region, Estimate>,
 }
@@ -111,6 +114,7 @@ pub(crate) struct Node {
     /// With each process as an index.
     pub(crate) notices: Vec<Notice>,
     pub(crate) tickets: FxHashMap<u32, Ticket>,
+    pub(crate) perf_events: Vec<PerfEvent>,
     /// With each process as an index.
     pub(crate) series: Vec<Series>,
     /// Its parts of the run's tables.
@@ -158,6 +162,9 @@ pub struct Location {
     pub offset: u64,
     /// The compiled function, then those inlined into it. Never empty.
     pub frames: Vec<Arc<Frame>>,
+    pub(crate) routine: Option<Arc<Routine>>,
+    /// An index of the routine's loops.
+    pub(crate) innermost_loop: Option<usize>,
 }
 
 impl Location {
@@ -211,6 +218,16 @@ pub(crate) struct WaitCount {
     pub(crate) completeness: Completeness,
     pub(crate) is_runnable: bool,
     pub(crate) totals: WaitTotals,
+}
+
+/// The sampled occurrences of a perf event at one stack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EventCount {
+    pub(crate) node: usize,
+    /// An index of the node's events.
+    pub(crate) event: usize,
+    pub(crate) stack: Option<u32>,
+    pub(crate) weight: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

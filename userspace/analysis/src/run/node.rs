@@ -22,10 +22,12 @@ pub(super) struct Recorded {
     /// The same key, and whether the thread was runnable.
     pub(super) waits: FxHashMap<(u32, StackId, Completeness, bool), WaitTotals>,
     pub(super) probe_costs: FxHashMap<u32, u64>,
+    /// By thread, stack and event.
+    pub(super) counts: FxHashMap<(u32, StackId, u32), f64>,
 }
 
 pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Error> {
-    let (tables, processes, threads, samples, waits, probe_costs) = Default::default();
+    let (tables, processes, threads, samples, waits, probe_costs, counts) = Default::default();
     let mut recorded = Recorded {
         source: source.clone(),
         ending: Ending::CutShort,
@@ -37,6 +39,7 @@ pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Err
         samples,
         waits,
         probe_costs,
+        counts,
     };
     recorded.ending = source.read(usize::MAX, |chunk| recorded.add(chunk, &window))?;
     if recorded.chunks == 0 { Err(Error::Empty(source.path)) } else { Ok(recorded) }
@@ -72,6 +75,10 @@ impl Recorded {
                 }
             }
         }
+        for count in chunk.counts.iter().filter(|count| window.contains(&Nanos(count.time_ns))) {
+            *self.counts.entry((count.thread, StackId(count.stack), count.event)).or_default() +=
+                count.weight as f64;
+        }
         for calls in &chunk.calls {
             let cost = self.probe_costs.entry(calls.thread).or_default();
             *cost = cost.saturating_add(calls.cost_ns);
@@ -94,5 +101,9 @@ impl Recorded {
         tables.tickets.extend(chunk.tickets);
         tables.series.extend(chunk.series);
         tables.maps.extend(chunk.maps);
+        tables.routines.extend(chunk.routines);
+        if !chunk.perf_events.is_empty() {
+            tables.perf_events = chunk.perf_events;
+        }
     }
 }

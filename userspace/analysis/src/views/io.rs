@@ -25,10 +25,22 @@ pub struct Row {
     pub partial: u64,
 }
 
+/// By path and function.
+#[derive(Default)]
+pub(crate) struct Totals<'a>(BTreeMap<(Option<&'a str>, &'a str), (CallTotals, Bytes)>);
+
 /// The longest first.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    let mut totals = BTreeMap::<(Option<&str>, &str), (CallTotals, Bytes)>::new();
-    calls::replay(run, |call| {
+    let mut totals = Totals::default();
+    calls::replay(run, |call| totals.add(run, call))?;
+    let rows = totals.rows();
+    let partial = rows.iter().map(|row| row.partial).sum();
+    Ok(Table::of_set("io", "io", run, rows, partial))
+}
+
+impl<'a> Totals<'a> {
+    /// Takes in any call.
+    pub(crate) fn add(&mut self, run: &'a Run, call: &calls::Completed<'_>) {
         let function = &run.functions[call.function];
         if function.set == "io" {
             let (entry, exit) = call.values(run);
@@ -37,7 +49,7 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
                 Some(_) => Some("[pipe]"),
                 None => call.ticket(run, "file").and_then(|ticket| ticket.path.as_deref()),
             };
-            let (totals, bytes) = totals.entry((path, &function.name)).or_default();
+            let (totals, bytes) = self.0.entry((path, &function.name)).or_default();
             totals.add(call);
             // A call that fails returns -1, and one that has not returned has moved nothing yet.
             bytes.add(if exit.has("bytes") && !(call.is_partial && exit.is_missing()) {
@@ -46,20 +58,21 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
                 Some(0)
             });
         }
-    })?;
-    let rows =
-        totals.into_iter().map(|((path, call), (CallTotals { count, time_s, partial }, bytes))| {
-            Row {
+    }
+
+    pub(crate) fn rows(self) -> Vec<Row> {
+        let rows = self.0.into_iter().map(
+            |((path, call), (CallTotals { count, time_s, partial }, bytes))| Row {
                 path: path.map(String::from),
                 call: call.into(),
                 count,
                 time_s,
                 bytes: bytes.total(),
                 partial,
-            }
-        });
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
-    let partial = rows.iter().map(|row| row.partial).sum();
-    Ok(Table::of_set("io", "io", run, rows, partial))
+            },
+        );
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
+        rows
+    }
 }

@@ -2,6 +2,8 @@
 
 pub mod categories;
 pub mod counters;
+pub mod efficiency;
+pub mod findings;
 pub mod functions;
 pub mod gpu;
 pub mod gpu_work;

@@ -40,12 +40,11 @@ pub struct Row {
     pub thread: Option<u32>,
 }
 
-/// The longest first. With `per_thread`, each is followed by a row for each of its threads.
-pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
-    let Measures { mut regions, threads } = calls::replay(run, |_| {})?.measures;
-    let mut groups = Vec::new();
-    for region in regions.keys().chain(run.estimates.keys()).cloned().collect::<BTreeSet<_>>() {
-        let (traced, estimate) = (regions.remove(&region), run.estimates.get(&region));
+/// Each region, with the shares of its selected threads.
+pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usize, Share>)> {
+    let mut regions = Vec::new();
+    for region in measures.regions.keys().chain(run.estimates.keys()).collect::<BTreeSet<_>>() {
+        let (traced, estimate) = (measures.regions.get(region).cloned(), run.estimates.get(region));
         let place = traced
             .as_ref()
             .map(|traced| (traced.body, traced.fork))
@@ -76,6 +75,16 @@ pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
             estimated: estimate.is_some(),
             ..Row::default()
         };
+        regions.push((row.with_shares(selected.values()), selected));
+    }
+    regions
+}
+
+/// The longest first. With `per_thread`, each is followed by a row for each of its threads.
+pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
+    let measures = calls::replay(run, |_| {})?.measures;
+    let (threads, mut groups) = (&measures.threads, Vec::new());
+    for (row, shares) in regions(run, &measures) {
         let of_thread = |(&thread, share): (&usize, &Share)| Row {
             threads: 1,
             time_s: share.work + share.wait,
@@ -84,8 +93,8 @@ pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
             thread: Some(run.threads[thread].number),
             ..row.with_shares([share])
         };
-        let details: Vec<_> = selected.iter().filter(|_| per_thread).map(of_thread).collect();
-        groups.push([vec![row.with_shares(selected.values())], details].concat());
+        let details: Vec<_> = shares.iter().filter(|_| per_thread).map(of_thread).collect();
+        groups.push([vec![row], details].concat());
     }
     groups.sort_by(|a, b| b[0].time_s.total_cmp(&a[0].time_s));
 

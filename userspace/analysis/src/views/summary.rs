@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use bprof_recording::{Completeness, Ending, Nanos};
 use serde::Serialize;
 
-use super::{Table, categories, functions};
+use super::{Table, categories, findings, functions};
 use crate::run::Thread;
 use crate::statistics::{CallTotals, percent};
+use crate::teams::Teams;
 use crate::{Error, Run, calls, notes};
 
 /// The run as a whole.
@@ -69,6 +70,8 @@ pub struct Highlights {
     pub functions: Vec<functions::Row>,
     /// The traced functions, the longest first.
     pub calls: Vec<CallTotal>,
+    /// All of the findings view.
+    pub findings: Vec<findings::Row>,
 }
 
 /// All calls of one function.
@@ -85,11 +88,13 @@ pub struct CallTotal {
 /// One row.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
     let mut totals = Vec::<CallTotals>::new();
-    let paths = calls::replay(run, |call| {
+    let (mut traced, teams) = (findings::Calls::new(run), Teams::of(run));
+    let scopes = calls::replay(run, |call| {
+        traced.add(call);
         totals.resize(totals.len().max(call.path + 1), CallTotals::default());
         totals[call.path].add(call);
-    })?
-    .paths;
+    })?;
+    let (paths, functions) = (&scopes.paths, functions::of_teams(run, &teams).rows);
     let mut by_name = BTreeMap::<&str, CallTotal>::new();
     for (path, CallTotals { count, time_s, .. }) in
         totals.into_iter().enumerate().filter(|(_, total)| total.count > 0)
@@ -150,7 +155,8 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         cut_short: run.nodes.iter().any(|node| node.ending != Ending::Finished),
         highlights: Highlights {
             categories: categories::compute(run).rows,
-            functions: functions::compute(run).rows,
+            findings: traced.findings(&teams, &functions, &scopes.measures)?,
+            functions,
             calls,
         },
     };
@@ -160,7 +166,7 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
 }
 
 /// The user's label, or ranks by threads, as `8x4`.
-pub(super) fn label(run: &Run) -> String {
+pub(crate) fn label(run: &Run) -> String {
     /// MPI's progress threads and the like do less than this share of the busiest thread's work.
     const WORKING_SHARE: u64 = 20;
     if let Some(node) = run.nodes.iter().find(|node| !node.header.label.is_empty()) {
@@ -183,7 +189,7 @@ fn ranks(run: &Run) -> usize {
         .len()
 }
 
-fn busiest_program(run: &Run) -> Option<String> {
+pub(crate) fn busiest_program(run: &Run) -> Option<String> {
     let mut times = BTreeMap::<_, u64>::new();
     for samples in &run.samples {
         *times.entry(&run.process_of(samples.thread).record.name).or_default() += samples.ns;

@@ -18,7 +18,7 @@ const MAX_PARTS: usize = 16;
 /// The code of one file.
 pub struct Text {
     pub(super) binary: Arc<Binary>,
-    table: Arc<UnwindTable>,
+    pub(super) table: Arc<UnwindTable>,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     symbols: OnceCell<Symbols>,
 }
@@ -105,6 +105,11 @@ impl Text {
         let code = self.binary.read(Address(addresses.start), len).ok()?;
         let valid = |instruction: Instruction| (!instruction.is_invalid()).then_some(instruction);
         decoder(&code, addresses.start).into_iter().map(valid).collect()
+    }
+
+    /// Whether the code at `start` is entered by a call, unlike a `.cold` part.
+    pub(super) fn is_entry(&self, start: Address) -> bool {
+        self.rule_at(start.0).is_frameless() && !self.symbols().cold_parts.contains(&start.0)
     }
 
     pub(super) fn rule_at(&self, address: u64) -> Rule {

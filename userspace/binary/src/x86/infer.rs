@@ -19,10 +19,8 @@ pub(crate) fn is_padding(code: &[u8]) -> bool {
 
 fn padding_len(code: &[u8]) -> usize {
     let zeros = code.iter().take_while(|&&byte| byte == 0).count();
-    let filler = |instruction: &Instruction| {
-        matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
-    };
-    let fillers = decoder(&code[zeros..], 0).into_iter().take_while(filler);
+
+    let fillers = decoder(&code[zeros..], 0).into_iter().take_while(super::is_filler);
     zeros + fillers.map(|instruction| instruction.len()).sum::<usize>()
 }
 

@@ -1,10 +1,13 @@
 //! Everything that decodes x86-64 instructions.
 
+mod arithmetic;
 mod entry;
 mod exits;
+mod flow;
 mod function;
 mod ifunc;
 mod infer;
+mod loops;
 mod machine;
 mod plt;
 mod unwinding;
@@ -14,6 +17,7 @@ pub use exits::{ExitCondition, ExitSite};
 pub use function::{Function, Text};
 pub use ifunc::implementations;
 pub(crate) use infer::{infer_rules, is_padding};
+pub use loops::{Loop, Nests};
 pub use machine::{Machine, Process};
 pub(crate) use plt::plt_slot;
 
@@ -66,4 +70,8 @@ fn added_constant(instruction: &Instruction, register: Register) -> Option<i64> 
         }
         _ => None,
     }
+}
+
+fn is_filler(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), iced_x86::Mnemonic::Nop | iced_x86::Mnemonic::Int3)
 }

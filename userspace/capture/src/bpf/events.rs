@@ -13,6 +13,8 @@ use super::types::{self, event_kind, stack_status};
 /// One record of the ring buffer.
 pub(crate) enum Event<'a> {
     Sample(Stack<'a>),
+    /// So many occurrences of the perf event whose index is the header's place.
+    Count(u64, Stack<'a>),
     Copy(StackCopy),
     File(NewFile),
     Fork(types::task_event),
@@ -115,6 +117,7 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_TEXT => Event::Text(rest.split(|&byte| byte == 0).next()?),
         event_kind::EVENT_RESUME => Event::Resume,
         event_kind::EVENT_SAMPLE => Event::Sample(stack(data)?),
+        event_kind::EVENT_COUNT => Event::Count(from_bytes(rest)?, stack(data)?),
         event_kind::EVENT_COPY => Event::Copy(copy(data)?),
         event_kind::EVENT_FILE => Event::File(file(data)?),
         event_kind::EVENT_FORK => Event::Fork(task()?),

@@ -40,6 +40,7 @@ pub(crate) struct Settings {
     /// How the names of the libraries to hold for begin, or `None` for all.
     pub(crate) wanted_libraries: Option<Vec<u64>>,
     pub(crate) waits: bool,
+    pub(crate) counts: bool,
 }
 
 /// The BPF programs and maps. Dropping it, or our death, removes them all.
@@ -79,6 +80,7 @@ impl Bpf {
             constants.wants_every_library = settings.wanted_libraries.is_none();
         }
         open.progs.on_loader.set_autoload(can_hold);
+        open.progs.on_count.set_autoload(settings.counts);
         if !can_hold {
             open.progs.on_call.set_flags(0);
         }
@@ -123,6 +125,15 @@ impl Bpf {
 
     pub(crate) fn sampler(&self) -> BorrowedFd<'_> {
         self.programs().on_sample.as_fd()
+    }
+
+    /// The program for perf events, if it was loaded. Without it there are none to run a program.
+    pub(crate) fn counter(&self) -> BorrowedFd<'_> {
+        if self.programs().on_count.autoload() {
+            self.programs().on_count.as_fd()
+        } else {
+            self.sampler()
+        }
     }
 
     /// The id that stacks use for `file`.

@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use bprof_binary::{FileOffset, KernelSymbolizer, SourceFrame, Symbolizer};
-use bprof_recording::{ModuleId, NoticeKind, Symbol, SymbolFrame};
+use bprof_binary::{Address, FileOffset, KernelSymbolizer, Routines, SourceFrame, Symbolizer};
+use bprof_recording::{Loop, ModuleId, NoticeKind, Routine, Symbol, SymbolFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Module, Modules};
@@ -13,13 +13,14 @@ use crate::sink::{NewLocation, Sink};
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Works until the channel closes.
-pub(crate) fn name_locations(locations: Receiver<NewLocation>, modules: &Modules<'_>, sink: &Sink) {
-    let mut namer = Namer {
-        sink,
-        kernel: KernelSymbolizer::default(),
-        files: FxHashMap::default(),
-        unreadable: FxHashSet::default(),
-    };
+pub(crate) fn name_locations(
+    locations: Receiver<NewLocation>,
+    modules: &Modules<'_>,
+    sink: &Sink,
+    finds_loops: bool,
+) {
+    let (kernel, files, unreadable, routines) = Default::default();
+    let mut namer = Namer { sink, finds_loops, kernel, files, unreadable, routines };
     // A location can get here before another thread has opened its file.
     let mut waiting = Vec::new();
     loop {
@@ -37,33 +38,73 @@ pub(crate) fn name_locations(locations: Receiver<NewLocation>, modules: &Modules
 
 struct Namer<'a> {
     sink: &'a Sink,
+    finds_loops: bool,
     kernel: KernelSymbolizer,
-    files: FxHashMap<ModuleId, Symbolizer>,
+    files: FxHashMap<ModuleId, (Symbolizer, Routines)>,
     unreadable: FxHashSet<ModuleId>,
+    /// The id of each that was recorded.
+    routines: FxHashMap<(ModuleId, Address), u32>,
 }
 
 impl Namer<'_> {
     fn name(&mut self, module: &Module, location: &NewLocation) {
         let frames = self.frames(module, location.offset);
+        let (routine, innermost_loop) =
+            self.position(module.id, FileOffset(location.offset)).unwrap_or_default();
         let mut builder = self.sink.lock();
         let frames = frames.iter().map(|frame| SymbolFrame {
             function: builder.string(&frame.function),
             file: frame.file.as_ref().map_or(0, |file| builder.string(file)),
             line: frame.line.unwrap_or(0),
         });
-        let symbol = Symbol { location: location.id.0, frames: frames.collect() };
+        let symbol =
+            Symbol { location: location.id.0, frames: frames.collect(), routine, innermost_loop };
         builder.records().symbols.push(symbol);
+    }
+
+    /// The id of the routine at `offset`, which is recorded if it is new, and the number of the loop.
+    fn position(&mut self, module: ModuleId, offset: FileOffset) -> Option<(u32, u32)> {
+        let (symbolizer, routines) = self.files.get_mut(&module).filter(|_| self.finds_loops)?;
+        let position = routines.locate(symbolizer, offset)?;
+        let number = |index: Option<usize>| index.map_or(0, |index| index as u32 + 1);
+        if let Some(new) =
+            position.new.filter(|new| new.producer.is_some() || !new.loops.is_empty())
+        {
+            let name = symbolizer.frames(new.start).remove(0).function;
+            let mut builder = self.sink.lock();
+            let (name, producer) =
+                (builder.string(&name), new.producer.map_or(0, |text| builder.string(&text)));
+            let loops = new.loops.into_iter().map(|(each, lines)| {
+                let (file, first_line, last_line) = lines.map_or((0, 0, 0), |lines| {
+                    (builder.string(&lines.file), lines.first, lines.last)
+                });
+                Loop {
+                    parent: number(each.parent),
+                    address: each.header.0,
+                    file,
+                    first_line,
+                    last_line,
+                    widths: each.widths.into(),
+                }
+            });
+            let routine = Routine { name, producer, loops: loops.collect() };
+            builder.records().routines.push(routine);
+            self.routines.insert((module, position.start), self.routines.len() as u32 + 1);
+        }
+        Some((*self.routines.get(&(module, position.start))?, number(position.innermost)))
     }
 
     fn frames(&mut self, module: &Module, offset: u64) -> Vec<SourceFrame> {
         if let Some(binary) = &module.binary {
-            let symbolizer = self.files.entry(module.id).or_insert_with(|| {
-                Symbolizer::new(
+            let (symbolizer, _) = self.files.entry(module.id).or_insert_with(|| {
+                let symbolizer = Symbolizer::new(
                     module.name(),
                     binary.clone(),
                     module.debug_file(),
                     module.table().clone(),
-                )
+                );
+                let routines = Routines::new(&symbolizer);
+                (symbolizer, routines)
             });
             return symbolizer.frames(FileOffset(offset));
         }

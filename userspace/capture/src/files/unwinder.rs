@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
 
 use bprof_binary::unwind::{self, Code, Outcome, Registers, Target};
-use bprof_recording::{Completeness, ModuleId, Nanos, Sample, ThreadId, Ticket};
+use bprof_recording::{Completeness, Count, ModuleId, Nanos, Sample, ThreadId, Ticket};
 use rustc_hash::FxHashMap;
 
 use super::{AddressSpace, Modules};
@@ -35,6 +35,7 @@ pub(crate) enum Unwinding {
 /// What a stack belongs to.
 pub(crate) enum Destination {
     Sample(ThreadId, Nanos),
+    Count(Count),
     Wait(WaitStack),
     /// A call's value, which has this ticket.
     Ticket(u32),
@@ -52,6 +53,9 @@ impl Destination {
         match self {
             Self::Sample(thread, time) => {
                 sink.lock().sample(thread, Sample { time, stack, completeness })
+            }
+            Self::Count(count) => {
+                sink.lock().records().counts.push(Count { stack: stack.0, ..count })
             }
             Self::Ticket(id) => sink.lock().records().tickets.push(Ticket {
                 id,

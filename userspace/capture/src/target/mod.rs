@@ -1,5 +1,6 @@
 //! The selected processes and their threads.
 
+mod counters;
 mod identity;
 pub(crate) mod perf;
 mod select;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use bprof_recording::ProcessId;
 use parking_lot::Mutex;
 
+pub(crate) use counters::Counters;
 pub(crate) use identity::Describer;
 pub use select::describe_process;
 pub(crate) use select::{process_of, select_trees};

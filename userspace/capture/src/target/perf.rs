@@ -10,7 +10,9 @@ use bprof_recording::Nanos;
 use libbpf_rs::libbpf_sys as sys;
 use rustc_hash::FxHashMap;
 
+use super::Counters;
 use crate::Error;
+use crate::counting::Encoding;
 
 /// `PERF_EVENT_IOC_SET_BPF` and `PERF_EVENT_IOC_ENABLE`.
 const SET_BPF: libc::Ioctl = 0x4004_2408;
@@ -21,13 +23,14 @@ pub(crate) struct Timers<'a> {
     program: BorrowedFd<'a>,
     period_ns: u64,
     open: Vec<OwnedFd>,
+    pub(crate) counters: Counters<'a>,
     /// The threads that had no timer until we gave them one, and when that was.
     given: FxHashMap<u32, Nanos>,
 }
 
 impl<'a> Timers<'a> {
-    pub(crate) fn new(program: BorrowedFd<'a>, period_ns: u64) -> Self {
-        Self { program, period_ns, open: Vec::new(), given: FxHashMap::default() }
+    pub(crate) fn new(program: BorrowedFd<'a>, period_ns: u64, counters: Counters<'a>) -> Self {
+        Self { program, period_ns, counters, open: Vec::new(), given: FxHashMap::default() }
     }
 
     /// Gives a thread a timer, which starts at once or at the thread's next exec.
@@ -46,17 +49,11 @@ impl<'a> Timers<'a> {
             }
             other => other?,
         };
-        let control = |request, argument: i32| {
-            // SAFETY: both requests take an integer.
-            let result = unsafe { libc::ioctl(timer.as_raw_fd(), request, argument) };
-            if result < 0 { Err(sampling_error(tid)) } else { Ok(()) }
-        };
-        control(SET_BPF, self.program.as_raw_fd())?;
+        let timer =
+            start(timer, self.program, at_exec).map_err(|cause| sampling_error(tid, cause))?;
+        self.counters.give(tid, at_exec);
         // A child that inherited the timer before it had its program would go unsampled.
         self.given.insert(tid, now());
-        if !at_exec {
-            control(ENABLE, 0)?;
-        }
         self.open.push(timer);
         Ok(())
     }
@@ -76,13 +73,33 @@ impl<'a> Timers<'a> {
 
 /// Opens a stopped timer on a thread's CPU time.
 pub(crate) fn open_cpu_clock(tid: u32, period_ns: u64, at_exec: bool) -> Result<OwnedFd, Error> {
-    let mut attributes = sys::perf_event_attr {
-        type_: sys::PERF_TYPE_SOFTWARE,
-        size: size_of::<sys::perf_event_attr>() as u32,
-        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
-        ..Default::default()
+    let clock = Encoding {
+        kind: sys::PERF_TYPE_SOFTWARE,
+        config: [sys::PERF_COUNT_SW_CPU_CLOCK.into(), 0, 0],
+        ..Encoding::default()
     };
+    let mut attributes = clock.attributes();
     attributes.__bindgen_anon_1.sample_period = period_ns;
+    open(attributes, tid, at_exec).map_err(|cause| sampling_error(tid, cause))
+}
+
+/// Makes a stopped event run `program`, from now or from its thread's next exec.
+pub(super) fn start(event: OwnedFd, program: BorrowedFd<'_>, at_exec: bool) -> io::Result<OwnedFd> {
+    for (request, argument) in
+        [(SET_BPF, program.as_raw_fd())].into_iter().chain((!at_exec).then_some((ENABLE, 0)))
+    {
+        // SAFETY: both requests take an integer.
+        nix::Error::result(unsafe { libc::ioctl(event.as_raw_fd(), request, argument) })?;
+    }
+    Ok(event)
+}
+
+/// Opens a stopped event on a thread and all that it creates.
+pub(super) fn open(
+    mut attributes: sys::perf_event_attr,
+    tid: u32,
+    at_exec: bool,
+) -> io::Result<OwnedFd> {
     attributes.set_disabled(1);
     attributes.set_inherit(1);
     attributes.set_enable_on_exec(at_exec.into());
@@ -91,15 +108,12 @@ pub(crate) fn open_cpu_clock(tid: u32, period_ns: u64, at_exec: bool) -> Result<
     let fd = unsafe {
         libc::syscall(libc::SYS_perf_event_open, &attributes, tid, any_cpu, no_group, flags)
     };
-    if fd < 0 {
-        return Err(sampling_error(tid));
-    }
+    let fd = nix::Error::result(fd)?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
-fn sampling_error(tid: u32) -> Error {
-    let cause = io::Error::last_os_error();
+fn sampling_error(tid: u32, cause: io::Error) -> Error {
     let remedy = match cause.raw_os_error() {
         Some(libc::EMFILE) => {
             "each thread takes a descriptor, so raise the hard limit of `ulimit -n`"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bprof_recording::{Nanos, Process, ProcessId, Thread, ThreadId};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Image;
 use super::identity::{Describer, is_runtime_variable};
@@ -15,11 +15,15 @@ use crate::sink::Sink;
 /// A thread is sampled for a moment after the kernel has reported its exit.
 const LINGER: Nanos = Nanos(2_000_000_000);
 
+const PLACE_EVERY: Nanos = Nanos(200_000_000);
+
 /// The live processes and threads. Each change is recorded as it is made.
 pub(crate) struct Tasks<'a> {
     sink: &'a Sink,
     processes: FxHashMap<u32, (Process, Arc<Image>)>,
     threads: FxHashMap<u32, Thread>,
+    /// The threads whose allowed CPUs were read since some time.
+    placed: (FxHashSet<u32>, Nanos),
     describer: Describer,
     process_count: u32,
     thread_count: u32,
@@ -27,9 +31,10 @@ pub(crate) struct Tasks<'a> {
 
 impl<'a> Tasks<'a> {
     pub(crate) fn new(sink: &'a Sink, redact: bool) -> Self {
-        let (processes, threads) = Default::default();
+        let (processes, threads, placed) = Default::default();
         Self {
             sink,
+            placed,
             processes,
             threads,
             describer: Describer::new(redact),
@@ -132,6 +137,19 @@ impl<'a> Tasks<'a> {
         }
     }
 
+    /// Notes the CPUs that a running thread may use. Runtimes bind their threads after they start them.
+    pub(crate) fn sampled(&mut self, tid: u32, time: Nanos) {
+        if time.since(self.placed.1) > PLACE_EVERY {
+            self.placed = (FxHashSet::default(), time);
+        }
+        if self.placed.0.insert(tid)
+            && let Some(cpus) = proc::allowed_cpus(tid)
+            && self.threads.get(&tid).is_some_and(|thread| thread.allowed_cpus != cpus)
+        {
+            self.change_thread(tid, |thread| thread.allowed_cpus = cpus);
+        }
+    }
+
     pub(crate) fn renamed(&mut self, tid: u32, name: String) {
         self.change_thread(tid, |thread| thread.name = name);
     }
@@ -186,16 +204,8 @@ impl<'a> Tasks<'a> {
     ) -> ThreadId {
         let (id, process) = (self.thread_count, self.image(pid).process.0);
         self.thread_count += 1;
-        let thread = Thread {
-            id,
-            process,
-            tid,
-            name,
-            start_ns: start.0,
-            end_ns: None,
-            cpu_ns: None,
-            creator_tid,
-        };
+        let thread =
+            Thread { id, process, tid, name, start_ns: start.0, creator_tid, ..Thread::default() };
         self.sink.lock().records().threads.push(thread.clone());
         self.threads.insert(tid, thread);
         ThreadId(id)

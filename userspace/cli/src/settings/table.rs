@@ -49,6 +49,8 @@ settings! {
         USE_ROCTRACER: Switch, "on", "Off takes gpu out of them";
         OVERHEAD: Text(|text| parse::overhead(text).map(drop)), "3%", "The most of a thread's time that probes may cost, as --overhead";
         WAITS: Switch, "on", "Record the time that threads spend off their CPU";
+        EVENTS: ANY, "", "The perf events to count, as -e";
+        LOOPS: Switch, "on", "Find the loops and compiler options of the functions on stacks";
         LABEL: ANY, "", "The run's name, as --label";
         REDACT: Switch, "on", "Hide what looks like a secret in environments and command lines";
     }

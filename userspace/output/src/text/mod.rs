@@ -1,6 +1,10 @@
 //! Views as text for a terminal.
 
+mod advice;
 mod calls;
+mod columns;
+mod compare;
+mod functions;
 mod gpu;
 mod grid;
 mod names;
@@ -13,6 +17,8 @@ mod waits;
 
 use bprof_analysis::views::Table;
 
+pub use columns::with_columns;
+
 /// The layouts need at least this many columns.
 const MIN_WIDTH: usize = 60;
 
@@ -20,6 +26,11 @@ const MIN_WIDTH: usize = 60;
 pub trait Text: Sized {
     /// How many rows to show unless the user says, if not all.
     const WORTH_READING: Option<usize> = None;
+
+    /// Whether to show this one unless the user says.
+    fn is_worth_reading(&self) -> bool {
+        true
+    }
 
     /// Lays out `rows` in lines of at most `width` columns.
     fn render(rows: &[Self], width: usize) -> String;

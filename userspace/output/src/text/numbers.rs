@@ -19,6 +19,19 @@ pub(super) fn percent(value: impl Into<Option<f64>>) -> String {
     value.into().map_or(UNKNOWN.into(), |value| format!("{value:.1}"))
 }
 
+pub(super) fn ratio(value: Option<f64>) -> String {
+    value.map_or(UNKNOWN.into(), |value| format!("{value:.2}"))
+}
+
+/// A count that may be huge: `950`, `12.3 k`, `4.9 T`.
+pub(super) fn scaled(count: Option<f64>) -> String {
+    let Some(count) = count else { return UNKNOWN.into() };
+    let unit = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(scale, _)| count >= *scale);
+    unit.map_or(format!("{count:.0}"), |(scale, prefix)| format!("{:.1} {prefix}", count / scale))
+}
+
 /// Three significant digits or more, in the unit that suits.
 pub(super) fn time(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")];

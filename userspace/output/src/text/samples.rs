@@ -3,38 +3,13 @@
 use std::sync::Arc;
 
 use bprof_analysis::views::categories::{Id, Level};
-use bprof_analysis::views::{categories, functions, libraries, stacks};
+use bprof_analysis::views::{categories, libraries, stacks};
 use bprof_analysis::{Category, Frame};
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{self, Kind};
 use super::numbers::{UNKNOWN, count, percent, time};
 use super::{Text, names, printable};
-
-impl Text for functions::Row {
-    const WORTH_READING: Option<usize> = Some(40);
-
-    fn render(rows: &[Self], width: usize) -> String {
-        let columns = [
-            ("Own %", Kind::Number),
-            ("+Callees %", Kind::Number),
-            ("CPU time", Kind::Detail),
-            ("Threads", Kind::Detail),
-            ("Function", Kind::Function),
-            ("Module", Kind::Word),
-        ];
-        let cells = |row: &Self| {
-            let numbers = [
-                percent(row.coverage_pct),
-                percent(row.with_callees_pct),
-                time(row.time_s),
-                row.threads.to_string(),
-            ];
-            [&numbers[..], &[row.name.to_string(), row.module.to_string()]].concat()
-        };
-        grid::render(&columns, rows.iter().map(cells), width)
-    }
-}
 
 impl Text for libraries::Row {
     fn render(rows: &[Self], width: usize) -> String {

@@ -6,10 +6,11 @@ use bprof_analysis::views::summary::Row;
 
 use super::grid::{self, Kind};
 use super::numbers::{count, counted, percent, time};
-use super::{Text, printable};
+use super::{Text, advice, printable};
 
 const FUNCTIONS: usize = 5;
 const CALLS: usize = 3;
+const FINDINGS: usize = 3;
 const CATEGORIES: usize = 3;
 const BAR_WIDTH: f64 = 24.0;
 
@@ -21,6 +22,7 @@ impl Text for Row {
             category_bars(&row.highlights.categories, width),
             functions(row, width),
             calls(row, width),
+            findings(row, width),
         ];
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
@@ -109,8 +111,12 @@ fn spread(rows: &[categories::Row], category: Category) -> String {
 }
 
 fn functions(row: &Row, width: usize) -> String {
-    let functions =
-        row.highlights.functions.iter().filter(|function| function.samples > 0).take(FUNCTIONS);
+    let functions = row
+        .highlights
+        .functions
+        .iter()
+        .filter(|row| row.kind == "function" && row.samples > 0)
+        .take(FUNCTIONS);
     let lines = functions.map(|function| {
         vec![percent(function.coverage_pct), function.name.to_string(), function.module.to_string()]
     });
@@ -126,4 +132,15 @@ fn calls(row: &Row, width: usize) -> String {
     let columns =
         [("Wall time", Kind::Number), ("Calls", Kind::Number), ("Traced function", Kind::Function)];
     if row.calls == 0 { String::new() } else { grid::render(&columns, lines, width) }
+}
+
+fn findings(row: &Row, width: usize) -> String {
+    let lines: String = row
+        .highlights
+        .findings
+        .iter()
+        .take(FINDINGS)
+        .map(|finding| advice::headline(finding, width))
+        .collect();
+    if lines.is_empty() { lines } else { format!("{}{lines}", advice::HEADING) }
 }
