@@ -182,6 +182,14 @@ struct sched_entity {
 	u64 sum_exec_runtime;
 };
 
+typedef struct {
+	u32 val;
+} kuid_t;
+
+struct cred {
+	kuid_t euid;
+};
+
 struct task_struct {
 	int pid;
 	int tgid;
@@ -191,6 +199,8 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct pid *thread_pid;
 	struct task_struct *group_leader;
+	struct task_struct *real_parent;
+	const struct cred *cred;
 	struct signal_struct *signal;
 	struct uprobe_task *utask;
 	struct files_struct *files;

@@ -1,4 +1,4 @@
-/* Follows the selection through fork, exec and exit. */
+/* Follows the selection through fork, exec and exit, and reports processes that may belong in it. */
 #pragma once
 
 #include "events.h"
@@ -10,6 +10,7 @@ static __always_inline void describe(struct task_event *event, enum event_kind k
 	*event = (struct task_event){
 		.header = new_header(kind, task),
 		.cpu_ns = task->se.sum_exec_runtime,
+		.uid = BPF_CORE_READ(task, cred, euid.val),
 	};
 	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
 }
@@ -52,6 +53,17 @@ static __always_inline void send_exec(struct task_struct *task, u64 len, const u
 	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
 }
 
+/* Slurm's daemon starts a job's tasks, so they descend from nothing that we follow. */
+static __always_inline void announce_step(struct task_struct *task)
+{
+	struct header step = new_header(EVENT_STEP, task);
+	u64 name = 0;
+
+	bpf_core_read(&name, sizeof(name), &task->real_parent->comm);
+	if (name == *(u64 *)"slurmste" && step.pid && !send_now(&step, sizeof(step)))
+		count_loss(LOST_TASKS);
+}
+
 /* The command line and environment are copied here, as a short process is gone before /proc is read. */
 SEC("tp_btf/sched_process_exec")
 int on_exec(u64 *arguments)
@@ -60,8 +72,10 @@ int on_exec(u64 *arguments)
 	struct process *process = process_of(task);
 	u64 len;
 
-	if (!process)
+	if (!process) {
+		announce_step(task);
 		return 0;
+	}
 	*process = (struct process){};
 	bpf_task_storage_delete(&threads, task);
 	len = task->mm->env_end - task->mm->arg_start;
@@ -101,6 +115,16 @@ int on_exit(u64 *arguments)
 	if (is_last)
 		bpf_map_delete_elem(&processes, &event.header.pid);
 	if (!(is_last ? send_now(&event, sizeof(event)) : send(&event, sizeof(event))))
+		count_loss(LOST_TASKS);
+	return 0;
+}
+
+SEC("tp_btf/cgroup_attach_task")
+int on_move(u64 *arguments)
+{
+	struct header moved = new_header(EVENT_MOVED, (void *)arguments[2]);
+
+	if (moved.pid && !send_now(&moved, sizeof(moved)))
 		count_loss(LOST_TASKS);
 	return 0;
 }

@@ -40,6 +40,8 @@ enum event_kind {
 	EVENT_RESUME, /* header alone */
 	EVENT_CALL_STACK, /* stack_event, before its entry. Its header's place is a ticket. */
 	EVENT_TEXT, /* header, with a ticket for its place, and a string. It comes before its call_event. */
+	EVENT_MOVED, /* header alone: any process has changed its cgroup */
+	EVENT_STEP, /* header alone: slurmstepd has started a program that is not selected */
 	EVENT_COUNT, /* stack_event. Its header's place is the index of a perf event. */
 };
 
@@ -116,6 +118,7 @@ struct task_event {
 	u32 parent_pid;
 	u32 parent_tid;
 	u64 cpu_ns;
+	u64 uid;
 	u8 name[16];
 };
 

@@ -218,9 +218,10 @@ fn regions_are_found_after_a_late_attach() {
 #[test]
 fn tiny_regions_are_shed_and_then_estimated() {
     bprof_harness::alone();
+    // How often a region can run depends on how soon the machine wakes a thread, hence the low limit.
     let profile = profile();
     run(profile
-        .launcher("-F 999", &[&build("constructs", GCC), "tiny", "2"])
+        .launcher("-F 999 --overhead 0.3%", &[&build("constructs", GCC), "tiny", "2"])
         .env("OMP_WAIT_POLICY", "passive"))
     .succeeded();
     assert_contains(

@@ -18,7 +18,7 @@ pub use hard_cases::{HARD_CASES, HardCase};
 pub use mpi::{Lammps, Mpi};
 pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
-pub use readers::{load_in_hatchet, query_trace};
+pub use readers::{browse, load_in_hatchet, query_trace};
 pub use synthetic::Synthetic;
 pub use turns::alone;
 pub use workload::{build, gpu_stand_in, package, packages_folder, repository, workloads_folder};

@@ -35,3 +35,15 @@ pub fn load_in_hatchet(files: &[impl AsRef<Path>]) -> Vec<Vec<Value>> {
     let printed = run(python.args(files.iter().map(AsRef::as_ref))).succeeded().stdout;
     printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
+
+/// What a scenario of `tests/browser/scenarios.js` sees in Chromium. The page must log nothing and request nothing.
+#[track_caller]
+pub fn browse(page: &Path, scenario: &[&str]) -> Value {
+    let mut node = Command::new("node");
+    node.arg(repository().join("tests/browser/drive.js"))
+        .env("NODE_PATH", package("node/node_modules"));
+    let mut result: Value =
+        serde_json::from_str(&run(node.arg(page).args(scenario)).succeeded().stdout).unwrap();
+    assert_eq!(result["problems"], Value::Array(Vec::new()));
+    result["seen"].take()
+}

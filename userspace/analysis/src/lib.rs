@@ -6,7 +6,9 @@ pub mod compare;
 mod counters;
 mod events;
 mod gpu;
+mod live;
 mod mpi;
+mod nodes;
 mod notes;
 mod openmp;
 pub mod profile;
@@ -17,5 +19,7 @@ pub mod timeline;
 pub mod views;
 
 pub use category::Category;
+pub use live::Live;
+pub use nodes::expand_hosts;
 pub use run::{Error, Filter, Frame, Location, Module, Run, Sampled, Task, Watcher};
 pub use statistics::Statistics;

@@ -31,7 +31,7 @@ pub(crate) fn cut_short(run: &Run) -> Vec<String> {
 
 /// Notes for every view.
 pub(crate) fn general(run: &Run) -> Vec<String> {
-    let mut notes = cut_short(run);
+    let mut notes = [cut_short(run), crate::nodes::notes(run)].concat();
     notes.extend(lost(
         run,
         |progress| progress.lost_tasks,
@@ -203,11 +203,9 @@ fn notices(run: &Run, kind: NoticeKind) -> Vec<String> {
 /// Each thread's timer starts afresh, so one that ends within its first period is never sampled.
 fn unsampled(run: &Run) -> Option<String> {
     let sampled: BTreeSet<_> = run.samples.iter().map(|samples| samples.thread).collect();
-    let missed = run
-        .threads
-        .iter()
-        .enumerate()
-        .filter(|(index, thread)| thread.is_selected && !sampled.contains(index));
+    let missed = run.threads.iter().enumerate().filter(|(index, thread)| {
+        thread.is_selected && !sampled.contains(index) && !run.node_of(*index).header.samples_cpus
+    });
     let times: Vec<u64> = missed.filter_map(|(_, thread)| thread.record.cpu_ns).collect();
     let ns = times.iter().copied().fold(0, u64::saturating_add);
     let is_notable = ns as f64 > NOTABLE_SHARE * run.sampled_ns() as f64

@@ -34,6 +34,8 @@ pub(crate) type Place = (Arc<str>, u32);
 
 /// Names the code of one file.
 pub struct Symbolizer {
+    /// Whether it reads debug information, for lines and inlined frames, or only symbols.
+    pub reads_lines: bool,
     name: String,
     pub(crate) binary: Arc<Binary>,
     pub(crate) debug: Option<Binary>,
@@ -53,7 +55,16 @@ impl Symbolizer {
         table: Arc<UnwindTable>,
     ) -> Self {
         let (bound_slots, indirect) = Default::default();
-        Self { name, binary, debug, table, blaze: blaze_symbolizer(), bound_slots, indirect }
+        Self {
+            reads_lines: true,
+            name,
+            binary,
+            debug,
+            table,
+            blaze: blaze_symbolizer(),
+            bound_slots,
+            indirect,
+        }
     }
 
     /// The frames at `offset`: the function that was compiled first, then each one inlined into it.
@@ -97,7 +108,8 @@ impl Symbolizer {
     }
 
     fn lookup(&self, file: &Binary, address: Address) -> Option<Sym<'_>> {
-        let source = Source::Elf(Elf::new(file.proc_path()));
+        let source =
+            Source::Elf(Elf { debug_syms: self.reads_lines, ..Elf::new(file.proc_path()) });
         let found = self.blaze.symbolize_single(&source, Input::VirtOffset(address.0));
         found.ok()?.into_sym().filter(|symbol| !symbol.name.is_empty())
     }

@@ -56,7 +56,14 @@ pub fn capabilities() -> Vec<Capability> {
     let privileged = [
         required(helpers.0, &helpers.1),
         required("in-kernel unwinder", &|| {
-            Bpf::load(&bpf::Settings { waits: true, ..Default::default() }).map(drop)
+            Bpf::load(&bpf::Settings {
+                waits: true,
+                traces: true,
+                may_wait: true,
+                moves: true,
+                ..Default::default()
+            })
+            .map(drop)
         }),
         required("sampling on cpu-clock", &|| {
             perf::open_cpu_clock(std::process::id(), 1_000_000_000, true).map(drop)

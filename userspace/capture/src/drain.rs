@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, SyncSender};
 
 use bprof_recording::{
-    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, NoticeKind, StackId, Ticket,
+    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, StackId, Ticket,
 };
 use rustc_hash::FxHashMap;
 
-use crate::bpf::{self, CallEvent, Event, Stack, StackCopy, types};
+use crate::bpf::{self, Bpf, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
 use crate::handles::Resolving;
 use crate::launch::Following;
@@ -17,7 +17,7 @@ use crate::probes::{Budget, Cause, Found, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::perf::Timers;
-use crate::target::{Image, Tasks};
+use crate::target::{Image, Scout, Tasks, select_trees};
 use crate::texts::Texts;
 use crate::waits::{WaitStack, Waits};
 
@@ -42,6 +42,9 @@ pub(crate) struct Drain<'a> {
     pub(crate) sink: &'a Sink,
     pub(crate) tasks: Tasks<'a>,
     pub(crate) timers: Timers<'a>,
+    pub(crate) scout: Scout,
+    /// Whether a process's mappings are read only once it is sampled, which most short ones never are.
+    pub(crate) scans_lazily: bool,
     pub(crate) workers: Workers,
     pub(crate) waiting_bytes: &'a AtomicUsize,
     pub(crate) budget: Option<Budget>,
@@ -113,7 +116,7 @@ impl Drain<'_> {
             Event::Fork(task) => self.fork(&task, time),
             Event::Exec { task, arguments, environment } => {
                 self.tasks.executed(
-                    pid,
+                    (pid, task.uid as u32),
                     name_of(&task),
                     &proc::split_strings(arguments),
                     &proc::split_strings(environment),
@@ -134,6 +137,8 @@ impl Drain<'_> {
             }
             Event::Rename(task) => self.tasks.renamed(tid, name_of(&task)),
             Event::Exit { task, was_last } => self.exit(&task, was_last, time),
+            Event::Moved if self.tasks.moved(pid) => {}
+            Event::Moved | Event::Step => self.scout.suspect(pid),
             Event::CodeMapped => self.scan(pid, Cause::CodeMapped),
             Event::Held => {
                 drop(self.workers.follower.send(Following::Loaded(self.tasks.image(pid), tid)))
@@ -142,7 +147,27 @@ impl Drain<'_> {
     }
 
     pub(crate) fn scan(&mut self, pid: u32, cause: Cause) {
-        self.workers.tracer.send(Tracing::Scan(self.tasks.image(pid), cause)).ok();
+        if cause == Cause::CodeMapped || !self.scans_lazily {
+            self.workers.tracer.send(Tracing::Scan(self.tasks.image(pid), cause)).ok();
+        }
+    }
+
+    /// Starts the sampling and tracing of processes that were running before they were selected.
+    pub(crate) fn start_on(&mut self, selected: &[(u32, Vec<u32>)]) {
+        for (pid, threads) in selected {
+            threads.iter().for_each(|&tid| self.timers.offer(tid, || self.sink.now()));
+            self.scan(*pid, Cause::Attached);
+        }
+    }
+
+    /// Selects the processes that have entered the scope.
+    pub(crate) fn adopt_newcomers(&mut self, bpf: &Bpf) {
+        let selected =
+            select_trees(bpf, &self.scout.newcomers(bpf, &self.tasks), self.scout.takes_trees());
+        for (pid, threads) in &selected {
+            threads.iter().for_each(|&tid| _ = self.tasks.found(*pid, tid, self.sink.now()));
+        }
+        self.start_on(&selected);
     }
 
     /// Starts the wait of a thread that was asleep at the attach.
@@ -241,14 +266,8 @@ impl Drain<'_> {
     fn fork(&mut self, task: &types::task_event, time: Nanos) {
         let types::header { pid, tid, .. } = task.header;
         self.tasks.forked((task.parent_pid, task.parent_tid), pid, tid, name_of(task), time);
-        if self.timers.was_missed(tid, task.parent_tid, time)
-            && let Err(error) = self.timers.give(tid, false, || self.sink.now())
-        {
-            self.sink.notice(
-                NoticeKind::Sampling,
-                None,
-                format!("A thread has no samples: {error}."),
-            );
+        if self.timers.was_missed(tid, task.parent_tid, time) {
+            self.timers.offer(tid, || self.sink.now());
         }
         if pid != task.parent_pid {
             self.scan(pid, Cause::Forked);
@@ -258,6 +277,7 @@ impl Drain<'_> {
     fn exit(&mut self, task: &types::task_event, was_last: bool, time: Nanos) {
         if let Some(thread) = self.tasks.thread_exited(task.header.tid, task.cpu_ns, time) {
             self.waits.forget(thread);
+            self.copies.remove(&task.header.tid);
             self.budget.iter_mut().for_each(|budget| budget.close(thread));
         }
         if was_last && let Some(process) = self.tasks.process_exited(task.header.pid) {

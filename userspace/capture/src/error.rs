@@ -8,6 +8,14 @@ use std::io;
 pub enum Error {
     #[error("there is no process {0}; find the job's pid with `pgrep -a NAME`")]
     NoSuchProcess(u32),
+    #[error(
+        "there is no cgroup {0}; give a folder under /sys/fs/cgroup, or a path from /proc/PID/cgroup"
+    )]
+    NoSuchCgroup(std::path::PathBuf),
+    #[error(
+        "job {0} has no process on this node; `squeue -j {0}` shows its nodes, and --every-node records on them all"
+    )]
+    NoSuchJob(String),
     #[error("{0} is a kernel thread or the profiler itself; give the pid of a program")]
     NotAProgram(u32),
     #[error("profiling needs root, and this process lacks {0}; run it with sudo")]

@@ -30,4 +30,4 @@ pub use launch::{Invoker, Launch};
 pub use probes::{Listed, ProbeSet, Program, list as list_probes};
 pub use profiler::{Options, Profiler, Selection, Status, Unwind};
 pub use secrets::{redact_arguments, redact_variable};
-pub use target::describe_process;
+pub use target::{Scope, describe_process, user_name};

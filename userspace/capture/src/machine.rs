@@ -1,9 +1,9 @@
-//! Describes the node's processors.
+//! Describes the node's processors and clock.
 
 use std::collections::BTreeSet;
 use std::fs;
 
-use bprof_recording::Machine;
+use bprof_recording::{Clock, Machine};
 use procfs::{CpuInfo, Current};
 
 pub(crate) fn describe() -> Machine {
@@ -29,4 +29,18 @@ fn data_caches() -> Vec<u64> {
     let data = caches.filter(|(kind, _)| kind.trim() != "Instruction");
     data.map(|(_, size)| size.trim().trim_end_matches('K').parse::<u64>().unwrap_or_default() << 10)
         .collect()
+}
+
+/// The kernel's bound on the wall clock's error, if a time service keeps one.
+pub(crate) fn clock() -> Option<Clock> {
+    // SAFETY: a timex of zeros is valid and asks for no change, and adjtimex writes only to it.
+    let (state, time) = unsafe {
+        let mut time: libc::timex = std::mem::zeroed();
+        (libc::adjtimex(&mut time), time)
+    };
+    (libc::TIME_OK..libc::TIME_ERROR).contains(&state).then(|| Clock {
+        reference: "NTP".into(),
+        ahead_ns: 0,
+        error_ns: time.maxerror as u64 * 1000,
+    })
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bprof_recording::{MemoryMap, ProcessId};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -70,6 +71,21 @@ pub(crate) fn split_strings(bytes: &[u8]) -> Vec<OsString> {
 pub(crate) fn variable(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
     let mut parts = entry.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     parts.next().zip(parts.next())
+}
+
+/// The value of the variable `name`, if it is text.
+pub(crate) fn value_in<'a>(environment: &'a [OsString], name: &str) -> Option<&'a str> {
+    environment.iter().filter_map(|entry| variable(entry)).find(|(key, _)| *key == name)?.1.to_str()
+}
+
+/// Every process that we can see.
+pub(crate) fn processes() -> Vec<u32> {
+    numbered_entries("/proc".into())
+}
+
+/// That of the calling thread.
+pub(crate) fn own_cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }
 
 /// The threads of a process that have not exited.

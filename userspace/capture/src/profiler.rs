@@ -1,14 +1,16 @@
 //! What to record, and the loaded programs that are ready to.
 
 use std::fs::File;
+use std::io;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use bprof_recording::{Chunk, Clock, Writer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::bpf::{Bpf, Settings};
 use crate::error::While;
-use crate::{Error, Launch, PerfEvent, ProbeSet, check, probes, session};
+use crate::{Error, Launch, PerfEvent, ProbeSet, Scope, check, probes, session};
 
 const NICENESS: i32 = -10;
 
@@ -22,7 +24,7 @@ pub enum Unwind {
 }
 
 /// What to record.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// Samples per second of each thread's CPU time.
     pub frequency: u32,
@@ -44,6 +46,12 @@ pub struct Options {
     pub redact: bool,
     /// The settings to note in the recording.
     pub settings: Vec<bprof_recording::Setting>,
+    /// Whether to do only what is cheap enough to be always on: no source lines, and rare readings of counters.
+    pub is_frugal: bool,
+    /// How the wall clock compares with that of the host which started us on several nodes.
+    pub clock: Option<Clock>,
+    /// Slurm's name for this node, likewise.
+    pub node: String,
 }
 
 impl Options {
@@ -58,6 +66,13 @@ pub enum Selection<'a> {
     Running(&'a [u32]),
     /// This command and its descendants, until the command exits.
     Launched(&'a mut Launch),
+    /// Whatever is in a scope, now or later.
+    Scope {
+        /// The scope.
+        scope: Scope,
+        /// Whether to go on while a job has no process.
+        is_endless: bool,
+    },
 }
 
 /// How a recording is going.
@@ -102,6 +117,8 @@ impl<'a> Profiler<'a> {
             wanted_libraries: probes::wanted_libraries(&options.probes),
             waits: options.waits,
             counts: !options.events.is_empty(),
+            traces: !options.probes.is_empty(),
+            moves: matches!(selection, Selection::Scope { .. }),
         };
         Ok(Self { bpf: Bpf::load(&settings)?, options, selection })
     }
@@ -110,6 +127,16 @@ impl<'a> Profiler<'a> {
     pub fn record(
         self,
         output: File,
+        supervise: impl FnMut(Status) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let mut writer = Writer::new(output).map_err(Error::Write)?;
+        self.stream(|chunk| writer.write(&chunk), supervise)
+    }
+
+    /// The same, with each chunk given to `output` on a thread of its own. Its failure ends the recording.
+    pub fn stream(
+        self,
+        output: impl FnMut(Chunk) -> io::Result<()> + Send,
         supervise: impl FnMut(Status) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         session::record(&self.bpf, &self.options, self.selection, output, supervise)

@@ -2,19 +2,17 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use bprof_recording::{Chunk, Header, Nanos, NoticeKind, Progress, Writer};
+use bprof_recording::{Chunk, Header, Nanos, NoticeKind, Progress};
 use libbpf_rs::RingBufferBuilder;
 use nix::time::ClockId;
-use signal_hook::iterator::Signals;
 
 use crate::bpf::Bpf;
 use crate::bpf::types::loss;
@@ -24,12 +22,12 @@ use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
 use crate::gauges::{self, read_gauges};
 use crate::handles::run_resolver;
 use crate::launch::{Following, run_follower};
-use crate::probes::{Budget, Cause, Indispensable, Surroundings, Tracing, run_tracer};
+use crate::probes::{Budget, Indispensable, Surroundings, Tracing, run_tracer};
 use crate::sink::{Sink, clock_ns};
 use crate::target::perf::Timers;
-use crate::target::{Counters, Tasks, process_of, select_trees};
+use crate::target::{Counters, Describer, Scout, Tasks, process_of, select_trees};
 use crate::waits::Waits;
-use crate::{Error, Launch, Options, Selection, Status, redact_arguments};
+use crate::{Error, Launch, Options, Scope, Selection, Status, redact_arguments};
 
 const TICK: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
@@ -45,7 +43,7 @@ pub(crate) fn record(
     bpf: &Bpf,
     options: &Options,
     selection: Selection<'_>,
-    output: File,
+    mut output: impl FnMut(Chunk) -> io::Result<()> + Send,
     supervise: impl FnMut(Status) -> ControlFlow<()>,
 ) -> Result<(), Error> {
     let (to_name, locations) = mpsc::channel();
@@ -55,8 +53,8 @@ pub(crate) fn record(
     let session =
         Session { bpf, options, sink, modules, waiting_bytes: AtomicUsize::new(0), to_write };
     thread::scope(|scope| {
-        let writer = scope.spawn(|| write_chunks(output, chunks));
-        let namer = scope.spawn(|| name_locations(locations, modules, sink, options.loops));
+        let writer = scope.spawn(move || chunks.iter().try_for_each(&mut output));
+        let namer = scope.spawn(|| name_locations(locations, modules, sink, options));
         let ended = thread::scope(|scope| session.run(scope, selection, supervise));
         sink.close_locations();
         join(namer)?;
@@ -73,11 +71,6 @@ fn join<T>(thread: ScopedJoinHandle<'_, T>) -> Result<T, Error> {
     thread.join().map_err(|_| "a thread of ours panicked").while_trying_to("finish the recording")
 }
 
-fn write_chunks(output: File, chunks: Receiver<Chunk>) -> io::Result<()> {
-    let mut writer = Writer::new(output)?;
-    chunks.iter().try_for_each(|chunk| writer.write(&chunk))
-}
-
 /// What the threads of a recording share.
 struct Session<'a> {
     bpf: &'a Bpf,
@@ -92,14 +85,12 @@ struct Session<'a> {
 struct Finisher {
     tracer: Sender<Tracing>,
     follower: Sender<Following>,
-    child_signals: Option<signal_hook::iterator::Handle>,
 }
 
 impl Drop for Finisher {
     fn drop(&mut self) {
         self.follower.send(Following::Finish).ok();
         self.tracer.send(Tracing::Finish).ok();
-        self.child_signals.iter().for_each(signal_hook::iterator::Handle::close);
     }
 }
 
@@ -107,15 +98,14 @@ impl Session<'_> {
     /// Returns the time at which recording stopped, and the waits that were then under way.
     fn run<'scope>(
         &'scope self,
-        scope: &'scope Scope<'scope, '_>,
+        scope: &'scope thread::Scope<'scope, '_>,
         selection: Selection<'_>,
         supervise: impl FnMut(Status) -> ControlFlow<()>,
     ) -> Result<(Nanos, Waits), Error> {
         let Self { bpf, options, sink, modules, .. } = *self;
         let ((unwinder, unwinding), (tracer, tracing)) = (mpsc::channel(), mpsc::channel());
         let ((follower, following), (resolver, resolving)) = (mpsc::channel(), mpsc::channel());
-        let mut finisher =
-            Finisher { tracer: tracer.clone(), follower: follower.clone(), child_signals: None };
+        let finisher = Finisher { tracer: tracer.clone(), follower: follower.clone() };
         let follows = matches!(selection, Selection::Launched(_)) && !options.probes.is_empty();
         let indispensable = Indispensable::default();
         let surroundings = Surroundings {
@@ -131,11 +121,21 @@ impl Session<'_> {
         scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
         scope.spawn(move || run_resolver(resolving, bpf, sink, &options.probes));
         let (gauges, rounds) = mpsc::sync_channel(0);
-        scope.spawn(move || read_gauges(rounds, sink));
+        scope.spawn(move || read_gauges(rounds, sink, if options.is_frugal { 5000 } else { 300 }));
         scope.spawn(move || run_tracer(surroundings, tracing));
+        let describer = Describer::new(options.redact);
         let mut drain = Drain {
             sink,
-            tasks: Tasks::new(sink, options.redact),
+            tasks: Tasks::new(
+                sink,
+                if options.is_frugal { describer.without_principals() } else { describer },
+            ),
+            scout: Scout::new(if let Selection::Scope { scope, .. } = &selection {
+                Some(scope.clone())
+            } else {
+                None
+            }),
+            scans_lazily: options.is_frugal && options.probes.is_empty(),
             timers: Timers::new(
                 bpf.sampler(),
                 options.period_ns(),
@@ -153,13 +153,34 @@ impl Session<'_> {
         };
         match selection {
             Selection::Running(pids) => {
-                self.attach(pids, &mut drain)?;
+                let roots =
+                    pids.iter().map(|&pid| process_of(pid)).collect::<Result<Vec<_>, _>>()?;
+                self.attach(&roots, true, &mut drain)?;
+                drain.scout.suspect_running_steps(&drain.tasks);
                 self.drain(drain, || bpf.has_selection(), supervise)
+            }
+            Selection::Scope { scope, is_endless } => {
+                scope.on_cpus().into_iter().for_each(|cgroup| drain.timers.give_to_cpus(cgroup));
+                let roots: Vec<_> =
+                    scope.members().into_iter().filter(|&pid| process_of(pid).is_ok()).collect();
+                if let Scope::Job(id) = &scope
+                    && roots.is_empty()
+                    && !is_endless
+                {
+                    return Err(Error::NoSuchJob(id.clone()));
+                }
+                self.attach(&roots, matches!(scope, Scope::Job(_)), &mut drain)?;
+                let is_running = || match &scope {
+                    Scope::All => true,
+                    Scope::Cgroup(folder) => folder.exists(),
+                    Scope::Job(_) => is_endless || bpf.has_selection(),
+                };
+                self.drain(drain, is_running, supervise)
             }
             Selection::Launched(launch) => {
                 let root = launch.pid;
                 if follows {
-                    self.follow(scope, root, following, &mut finisher)?;
+                    self.follow(scope, root, following, finisher.tracer.clone());
                 }
                 self.launch(launch, &mut drain)?;
                 self.drain(drain, || bpf.is_selected(root), supervise)
@@ -167,25 +188,24 @@ impl Session<'_> {
         }
     }
 
-    fn attach(&self, pids: &[u32], drain: &mut Drain<'_>) -> Result<(), Error> {
-        let roots = pids.iter().map(|&pid| process_of(pid)).collect::<Result<Vec<_>, _>>()?;
-        let selected = select_trees(self.bpf, &roots);
+    fn attach(&self, roots: &[u32], as_trees: bool, drain: &mut Drain<'_>) -> Result<(), Error> {
+        let selected = select_trees(self.bpf, roots, as_trees);
         for (pid, threads) in &selected {
-            let space = AddressSpace::read(*pid, self.modules).map(Arc::new);
+            let space = (!drain.scans_lazily)
+                .then(|| AddressSpace::read(*pid, self.modules))
+                .flatten()
+                .map(Arc::new);
+            // Most programs of a whole node or cgroup never run while we look.
             space
                 .iter()
+                .filter(|_| as_trees)
                 .flat_map(|space| space.foundations())
                 .for_each(|module| self.modules.load_rules(module));
             *drain.tasks.image(*pid).space.lock() = space;
             threads.iter().for_each(|&tid| _ = drain.tasks.thread(*pid, tid));
         }
-        self.begin(Vec::new());
-        for (pid, threads) in &selected {
-            threads
-                .iter()
-                .try_for_each(|&tid| drain.timers.give(tid, false, || self.sink.now()))?;
-            drain.scan(*pid, Cause::Attached);
-        }
+        self.begin(Vec::new(), drain);
+        drain.start_on(&selected);
         if self.options.waits {
             let (threads, now) = (self.bpf.selected_threads()?, self.sink.now());
             threads
@@ -208,7 +228,7 @@ impl Session<'_> {
         program
             .and_then(|path| self.modules.program(path, launch.credentials.clone()))
             .inspect(|module| self.modules.load_rules(module));
-        self.begin(launch.command.clone());
+        self.begin(launch.command.clone(), drain);
         self.bpf.select(launch.pid, true);
         drain.tasks.thread(launch.pid, launch.pid);
         drain.timers.give(launch.pid, true, || self.sink.now())?;
@@ -216,7 +236,7 @@ impl Session<'_> {
     }
 
     /// Starts the recording's clock, and writes its header.
-    fn begin(&self, command: Vec<String>) {
+    fn begin(&self, command: Vec<String>, drain: &Drain<'_>) {
         let system = nix::sys::utsname::uname().ok();
         let text = |field: Option<&OsStr>| field.unwrap_or_default().to_string_lossy().into_owned();
         let mut sets: Vec<_> = self.options.probes.iter().map(|set| set.name()).collect();
@@ -238,23 +258,21 @@ impl Session<'_> {
             settings: self.options.settings.clone(),
             has_waits: self.options.waits,
             has_loops: self.options.loops,
+            clock: self.options.clock.clone().or_else(crate::machine::clock),
+            samples_cpus: drain.timers.are_on_cpus,
+            is_part: false,
+            node: self.options.node.clone(),
             probe_sets: sets.into_iter().map(String::from).collect(),
         });
     }
 
     fn follow<'scope>(
         &'scope self,
-        scope: &'scope Scope<'scope, '_>,
+        scope: &'scope thread::Scope<'scope, '_>,
         root: u32,
         messages: Receiver<Following>,
-        finisher: &mut Finisher,
-    ) -> Result<(), Error> {
-        let mut signals = Signals::new([libc::SIGCHLD]).while_trying_to("watch for SIGCHLD")?;
-        finisher.child_signals = Some(signals.handle());
-        let (follower, tracer) = (finisher.follower.clone(), finisher.tracer.clone());
-        scope.spawn(move || {
-            signals.forever().try_for_each(|_| follower.send(Following::Changed).ok())
-        });
+        tracer: Sender<Tracing>,
+    ) {
         let (ready, is_ready) = mpsc::channel();
         scope.spawn(move || run_follower(root, self.bpf, ready, messages, tracer));
         if let Ok(Err(error)) = is_ready.recv() {
@@ -263,7 +281,6 @@ impl Session<'_> {
             );
             self.sink.notice(NoticeKind::Tracing, None, text);
         }
-        Ok(())
     }
 
     fn drain(
@@ -283,12 +300,14 @@ impl Session<'_> {
         ring.add(&self.bpf.maps().events, handle).while_trying_to("read the ring buffer")?;
         let ring = ring.build().while_trying_to("read the ring buffer")?;
         let mut counted = None::<Instant>;
+        let tick = if self.options.is_frugal { 5 * TICK } else { TICK };
         let (mut flushed, mut gauged, mut caught_up) = (None::<Instant>, Instant::now(), Nanos(0));
         loop {
             self.bpf.rearm_wakeup();
             let now = self.sink.now();
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
+            drain.borrow_mut().adopt_newcomers(self.bpf);
             let Drain { tasks, timers, waits, samples, calls, workers, .. } =
                 &mut *drain.borrow_mut();
             if gauged.elapsed() >= gauges::PERIOD {
@@ -301,6 +320,10 @@ impl Session<'_> {
                 flushed = Some(Instant::now());
                 tasks.forget_exited_threads(caught_up);
                 waits.flush(caught_up, self.sink);
+                timers
+                    .take_failures()
+                    .into_iter()
+                    .for_each(|text| self.sink.notice(NoticeKind::Sampling, None, text));
                 if counted.is_none_or(|at| at.elapsed() > COUNT_EVERY) {
                     counted = Some(Instant::now());
                     let events = timers.counters.read();
@@ -323,7 +346,7 @@ impl Session<'_> {
                 break;
             }
             if !is_behind {
-                wait_until_woken(ring.epoll_fd());
+                wait_until_woken(ring.epoll_fd(), tick);
             }
         }
         self.bpf.set_recording(false);
@@ -356,8 +379,8 @@ impl Session<'_> {
 }
 
 /// libbpf's own poll would go on draining for as long as events keep coming.
-fn wait_until_woken(epoll: i32) {
+fn wait_until_woken(epoll: i32, most: Duration) {
     let mut event = libc::epoll_event { events: 0, u64: 0 };
     // SAFETY: there is room for the one event that is asked for. An interruption only ends the wait.
-    unsafe { libc::epoll_wait(epoll, &mut event, 1, TICK.as_millis() as i32) };
+    unsafe { libc::epoll_wait(epoll, &mut event, 1, most.as_millis() as i32) };
 }

@@ -27,6 +27,7 @@ fn export(args: &Export, settings: &Settings, progress: &Progress) -> Result<()>
     match args.format {
         ExportFormat::Perfetto => return files.perfetto(path, &args.selection.folders),
         ExportFormat::Timemory => return files.timemory(path, &mut io::stdout()),
+        ExportFormat::Html => return files.html(path),
         ExportFormat::Metadata => return files.metadata(path),
         ExportFormat::Pprof => {
             files.write(path, ("protobuf", "pprof"), |file| Ok(pprof::write(run, file)?))?

@@ -12,7 +12,7 @@ use bprof_analysis::{Error::Interrupted, Run};
 use bprof_capture::Invoker;
 use bprof_output::metadata::Output;
 use bprof_output::timemory::{self, Report, Style};
-use bprof_output::{Error, metadata, perfetto};
+use bprof_output::{Error, html, metadata, perfetto};
 use bprof_recording::Process;
 
 use crate::naming::Naming;
@@ -65,6 +65,9 @@ impl<'a> Files<'a> {
             key: "recording",
             path: recording.display().to_string(),
         });
+        if self.settings.is_on(Key::USE_HTML) {
+            self.html(&folder.join(self.naming().file("report", ".html")))?;
+        }
         if self.settings.is_on(Key::USE_TIMEMORY) {
             self.timemory(folder, &mut io::stderr())?;
         }
@@ -148,6 +151,11 @@ impl<'a> Files<'a> {
             ));
         }
         Ok(())
+    }
+
+    pub fn html(&mut self, path: &Path) -> Result<()> {
+        let run = self.run;
+        self.write(path, ("html", "report"), |file| html::write(run, file))
     }
 
     pub fn metadata(&mut self, path: &Path) -> Result<()> {

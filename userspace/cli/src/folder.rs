@@ -27,11 +27,20 @@ impl Folder {
         naming: &Naming<'_>,
         invoker: &Invoker,
     ) -> Result<(Self, File)> {
+        Self::create_for(chosen, naming, invoker, false)
+    }
+
+    fn create_for(
+        chosen: Option<&Path>,
+        naming: &Naming<'_>,
+        invoker: &Invoker,
+        is_for_nodes: bool,
+    ) -> Result<(Self, File)> {
         let (default, name) = (naming.folder(invoker), naming.unnumbered(FILE_NAME));
         let mut path = chosen.unwrap_or(&default).to_owned();
         let mut attempt = 1;
         loop {
-            match invoker.access(|| Self::create_at(&path, &name)) {
+            match invoker.access(|| Self::create_at(&path, &name, is_for_nodes)) {
                 Ok(Some(created)) => return Ok(created),
                 Ok(None) if chosen.is_none() && attempt < MAX_RUNS_IN_A_MINUTE => attempt += 1,
                 Ok(None) => {
@@ -49,6 +58,14 @@ impl Folder {
             }
             path = format!("{}_{attempt}", default.components().as_path().display()).into();
         }
+    }
+
+    /// Makes the folder in which each node will make one of its own.
+    pub fn of_nodes(chosen: Option<&Path>, naming: &Naming<'_>, invoker: &Invoker) -> Result<Self> {
+        let (mut folder, _) = Self::create_for(chosen, naming, invoker, true)?;
+        invoker.access(|| fs::remove_file(&folder.recording))?;
+        folder.recording = folder.path.clone();
+        Ok(folder)
     }
 
     /// Removes what was created, when the recording never began.
@@ -77,9 +94,18 @@ impl Folder {
     }
 
     /// Gives `None` if there is a recording already.
-    fn create_at(path: &Path, name: &Path) -> io::Result<Option<(Self, File)>> {
+    fn create_at(path: &Path, name: &Path, is_for_nodes: bool) -> io::Result<Option<(Self, File)>> {
         let recording = path.join(name);
         let folder = recording.parent().unwrap_or(path);
+        if is_for_nodes
+            && fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|entry| entry.path().join(name).exists())
+        {
+            return Ok(None);
+        }
         let missing = folder
             .ancestors()
             .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());

@@ -1,12 +1,15 @@
 //! The `bpftrace-prof` command.
 
+mod agent;
 mod args;
 mod check;
 mod compare;
+mod every_node;
 mod export;
 mod files;
 mod folder;
 mod naming;
+mod options;
 mod parse;
 mod probes;
 mod progress;
@@ -15,6 +18,7 @@ mod report;
 mod settings;
 mod signals;
 mod terminal;
+mod top;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -30,6 +34,7 @@ struct WrongUsage(String);
 fn main() -> ExitCode {
     let args = Args::parse();
     let result = match args.command {
+        None if args.record.every_node => every_node::run(&args.record).map(|()| ExitCode::SUCCESS),
         None => record::run(args.record),
         Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Compare(args)) => compare::run(&args).map(|()| ExitCode::SUCCESS),
@@ -41,6 +46,8 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Args::command(), "bpftrace-prof", &mut script);
             std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
+        Some(Command::Top(args)) => top::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Agent(args)) => agent::run(args).map(|()| ExitCode::SUCCESS),
         Some(Command::Check) => check::run(),
     };
     result.unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! Values as people type them, in flags and in settings alike.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 /// Takes spaces as well as commas, so that `-p "$(pgrep app)"` works.
@@ -61,4 +62,25 @@ pub fn number(text: &str, least: u32, most: u32) -> Result<u32, String> {
     number
         .map(|number: f64| number as u32)
         .ok_or_else(|| format!("give a whole number from {least} to {most}, with no separators"))
+}
+
+pub fn job(text: &str) -> Result<String, String> {
+    let is_id =
+        !text.trim().is_empty() && text.trim().bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_id.then(|| text.trim().into()).ok_or_else(|| "give the number that is in SLURM_JOB_ID; `squeue -j ID -o %A` shows it for a part of an array".into())
+}
+
+/// A port alone is on loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
+        .or(text.parse())
+        .map_err(|_| "give an IP address and a port, such as 127.0.0.1:9477".into())
+}
+
+pub fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0);
+    bytes
+        .filter(|&bytes| bytes >= 10_000)
+        .ok_or_else(|| "give a size of 10kB or more, such as 500MB or 2GiB".into())
 }

@@ -1,4 +1,4 @@
-//! Profiling: `bpftrace-prof -p PID` and `bpftrace-prof -- COMMAND`.
+//! Profiling on this node: `bpftrace-prof -p PID`, `bpftrace-prof -- COMMAND`, and the other selections.
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -9,18 +9,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_analysis::{Filter, Run, views};
-use bprof_capture::{Invoker, Launch, Options, PerfEvent, ProbeSet, Profiler, Selection, Unwind};
+use bprof_capture::{Invoker, Launch, ProbeSet, Profiler, Selection, Unwind};
 use bprof_output::Format;
 
 use crate::args::{self, Record};
+use crate::every_node::Leader;
 use crate::files::{Files, quoted};
 use crate::folder::Folder;
 use crate::naming::Naming;
-use crate::parse;
 use crate::progress::Progress;
 use crate::settings::{Key, Settings};
 use crate::signals::{Signals, Stop};
 use crate::terminal::{self, StatusLine, say};
+use crate::{options, parse};
 
 /// How long a command gets to end by itself after we were killed, in case it was too.
 const GRACE: Duration = Duration::from_secs(1);
@@ -28,16 +29,18 @@ const GRACE: Duration = Duration::from_secs(1);
 pub fn run(args: Record) -> Result<ExitCode> {
     let mut invoker = Invoker::detect();
     let settings = settings(&args, &invoker)?;
-    let mut options = options(&args, &settings, &invoker)?;
+    let mut options = options::options(&args.capture, &settings, &invoker)?;
+    if matches!(args.unwind, args::Unwind::Copy) {
+        options.unwind = Unwind::Copy;
+    }
     if args.gpu_timing {
         let (set, variable) = ProbeSet::gpu_timing()?;
         options.probes.push(set);
         invoker.set_variable(variable, "1");
     }
-    let pids = args::Pids::all(&args.pids);
-    let attached = pids.iter().map(|&pid| bprof_capture::describe_process(pid, options.redact));
-    let attached = attached.collect::<Result<Vec<_>, _>>()?.into_iter().next();
-
+    let (pids, attached) =
+        (args::Pids::all(&args.target.pids), options::namesake(&args.target, options.redact)?);
+    let leader = args.led_by.as_deref().map(|host| Leader::join(host, &mut options)).transpose()?;
     let launch = args
         .launch
         .split_first()
@@ -47,7 +50,11 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .or_else(|| Some(launch.as_ref()?.describe(&invoker, options.redact)))
         .unwrap_or_default();
     let mut signals = Signals::watch()?;
-    let selection = launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched);
+    let is_attach = launch.is_none();
+    let selection = match args.target.scope()? {
+        Some(scope) => Selection::Scope { scope, is_endless: leader.is_some() },
+        None => launch.as_mut().map_or(Selection::Running(&pids), Selection::Launched),
+    };
     let profiler = Profiler::load(options, selection)?;
     let naming = Naming {
         settings: &settings,
@@ -61,10 +68,11 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .filter(|duration| !duration.is_zero());
 
     let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
-    let mut status_line = StatusLine::new(pids.is_empty());
+    let mut status_line = StatusLine::new(!is_attach);
     let recorded = profiler.record(file, |status| {
         has_begun = true;
-        if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && !pids.is_empty() {
+        if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && is_attach {
+            leader.iter().for_each(Leader::report_start);
             say(&format!(
                 "bpftrace-prof: recording {} into {}; Ctrl-C finishes",
                 first.name,
@@ -75,12 +83,15 @@ pub fn run(args: Record) -> Result<ExitCode> {
             status_line.show(status);
         }
         stop = signals.received();
-        let is_over = stop.is_some() || duration.is_some_and(|duration| status.elapsed >= duration);
+        let is_over = stop.is_some()
+            || leader.as_ref().is_some_and(Leader::has_ended)
+            || duration.is_some_and(|duration| status.elapsed >= duration);
         if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     drop(status_line);
 
     let finished = match recorded {
+        Ok(()) if leader.is_some() => Ok(()),
         Ok(()) => invoker.access(|| Ok(finish(&mut folder, &settings, &invoker)))?,
         Err(error) => {
             if !has_begun {
@@ -98,41 +109,17 @@ pub fn run(args: Record) -> Result<ExitCode> {
     Ok(if failed { ExitCode::FAILURE } else { status })
 }
 
-fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
-    let mut settings = Settings::load(&args.configuration, invoker)?;
-    settings.set_flag(Key::OUTPUT_PATH, args.output.as_deref().map(Path::display));
-    settings.set_flag(Key::TIME_OUTPUT, args.output.as_ref().map(|_| "off"));
-    settings.set_flag(Key::SAMPLING_FREQ, args.frequency);
+pub fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
+    let mut settings = options::settings(&args.capture, args.output.as_deref(), invoker)?;
     settings.set_flag(Key::SAMPLING_DURATION, args.duration.as_ref());
-    settings
-        .set_flag(Key::PROBES, Some(args.probes.sets.join(",")).filter(|sets| !sets.is_empty()));
     settings.set_flag(Key::EVENTS, Some(args.events.join(",")).filter(|events| !events.is_empty()));
-    settings.set_flag(Key::OVERHEAD, args.overhead.as_ref());
     settings.set_flag(Key::WAITS, args.no_waits.then_some("off"));
     settings.set_flag(Key::LABEL, args.label.as_ref());
     Ok(settings)
 }
 
-fn options(args: &Record, settings: &Settings, invoker: &Invoker) -> Result<Options> {
-    Ok(Options {
-        frequency: settings.number(Key::SAMPLING_FREQ),
-        unwind: match args.unwind {
-            args::Unwind::Kernel => Unwind::Kernel,
-            args::Unwind::Copy => Unwind::Copy,
-        },
-        probes: crate::probes::sets(&args.probes, settings, invoker)?,
-        overhead: parse::overhead(settings.text(Key::OVERHEAD)).unwrap_or_default(),
-        waits: settings.is_on(Key::WAITS),
-        events: PerfEvent::list(settings.text(Key::EVENTS)).map_err(crate::WrongUsage)?,
-        loops: settings.is_on(Key::LOOPS),
-        label: settings.text(Key::LABEL).into(),
-        redact: settings.is_on(Key::REDACT),
-        settings: settings.to_record(),
-    })
-}
-
 /// Prints the summary, and then writes the derived files, which takes longer.
-fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result<()> {
+pub fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result<()> {
     let progress = &Progress::new(Some(Signals::watch()?));
     let open = |folder: &Folder| {
         Run::open_watched(
@@ -154,7 +141,8 @@ fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result
         )?;
         progress.clear();
         io::stderr().write_all(&text).ok();
-        Files::new(&run, settings, progress).write_all(&folder.path, &folder.recording, invoker)
+        let mut files = Files::new(&run, settings, progress);
+        files.write_all(&folder.path, &folder.recording, invoker).map(|()| files.written)
     };
     let derived = derive();
     progress.clear();
@@ -165,9 +153,11 @@ fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result
         ));
         return Ok(());
     }
-    derived.map(|()| {
-        say(&format!("More: bpftrace-prof report {argument} --view functions (or findings)"))
-    })
+    let page = derived?.into_iter().find(|file| file.format == "html");
+    let page =
+        page.map(|page| format!("open {}, or ", quoted(Path::new(&page.path)))).unwrap_or_default();
+    say(&format!("More: {page}bpftrace-prof report {argument} --view functions"));
+    Ok(())
 }
 
 /// The command's exit status, as a shell gives it. We never signal the command: if we alone are

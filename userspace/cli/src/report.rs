@@ -1,34 +1,48 @@
 //! `bpftrace-prof report`.
 
 use std::io::{self, BufWriter, Write};
+use std::time::UNIX_EPOCH;
 
-use anyhow::Result;
-use bprof_analysis::Run;
+use anyhow::{Result, anyhow};
+use bprof_analysis::views::jobs::{By, ledger};
 use bprof_analysis::views::{self, Table};
 use bprof_output::{Format, Text};
 
 use crate::args::{self, Report, View};
 use crate::progress::Progress;
-use crate::terminal;
+use crate::{WrongUsage, terminal};
 
 pub fn run(args: &Report) -> Result<()> {
     let progress = Progress::new(None);
-    let shown = args
-        .selection
-        .open(&progress)
-        .map_err(Into::into)
-        .and_then(|run| show(&run, args, &progress));
+    let shown =
+        show(args, &Printer { format: args.format, shape: &args.shape, progress: &progress });
     progress.clear();
     shown
 }
 
-fn show(run: &Run, args: &Report, progress: &Progress) -> Result<()> {
-    let (per_thread, view, args) = (
-        args.per_thread,
-        args.view,
-        &Printer { format: args.format, shape: &args.shape, progress },
-    );
+fn show(report: &Report, args: &Printer<'_>) -> Result<()> {
+    let Report { view, per_thread, since, by, ref selection, .. } = *report;
+    if !matches!(view, View::Jobs) && (since.is_some() || by.is_some()) {
+        return Err(WrongUsage(
+            "--since and --by are for --view jobs; --from and --to cut the other views".into(),
+        )
+        .into());
+    }
+    let by = by.map_or(By::Job, |by| [By::Job, By::User, By::Account][by as usize]);
+    let since_unix_s = since.map_or(0.0, |since| {
+        UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(since).as_secs_f64()
+    });
+    if selection.folders.iter().any(|folder| ledger::is_in(folder)) {
+        return match view {
+            View::Jobs => print(ledger::compute(&selection.folders, since_unix_s, by)?, args),
+            _ => Err(anyhow!(
+                "that is an agent's folder; give it with --view jobs, or give a job's folder under its jobs/"
+            )),
+        };
+    }
+    let run = &selection.open(args.progress)?;
     match view {
+        View::Jobs => print(views::jobs::compute(run, since_unix_s, by), args),
         View::Findings => print(views::findings::compute(run)?, args),
         View::Efficiency => print(views::efficiency::compute(run), args),
         View::Summary => print(views::summary::compute(run)?, args),
@@ -65,9 +79,7 @@ pub fn print<R: Text + serde::Serialize + Default>(
 ) -> Result<()> {
     match &args.shape.columns[..] {
         [] => write(table, args),
-        columns => {
-            write(bprof_output::with_columns(table, columns).map_err(crate::WrongUsage)?, args)
-        }
+        columns => write(bprof_output::with_columns(table, columns).map_err(WrongUsage)?, args),
     }
 }
 

@@ -3,6 +3,7 @@
 mod csv;
 mod fields;
 pub mod folded;
+pub mod html;
 pub mod metadata;
 pub mod perfetto;
 pub mod pprof;
@@ -13,7 +14,7 @@ use std::io::{self, Write};
 
 use bprof_analysis::views::Table;
 use serde::Serialize;
-pub use text::{Text, printable, with_columns};
+pub use text::{Text, printable, short_function, with_columns};
 
 /// Why a file could not be made.
 #[derive(Debug, thiserror::Error)]

@@ -151,6 +151,7 @@ pub fn write(run: &Run, output: &mut dyn Write) -> io::Result<()> {
             ("thread", Some(task.number.to_string())),
             ("pid", Some(process.pid.to_string())),
             ("host", Some(run.header(task.node).host.clone())),
+            ("slurm_job_id", process.job.as_ref().map(|job| job.id.clone())),
             ("stack", (!sampled.is_complete).then(|| "incomplete".into())),
         ];
         let labels = labels

@@ -1,4 +1,4 @@
-//! What surrounded a run: the machine, the settings, and a process's mappings.
+//! What surrounded a run: the machine, its clock, the settings, the job, and a process's mappings.
 
 use prost::Message;
 
@@ -69,4 +69,44 @@ pub struct MemoryMap {
     /// Its path.
     #[prost(string, tag = "8")]
     pub path: String,
+}
+
+/// The Slurm job that a process is part of. What is not known is empty or 0.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Job {
+    /// Its id: digits, or a SLUID.
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// The step: a number, `batch`, `extern` or `interactive`.
+    #[prost(string, tag = "2")]
+    pub step: String,
+    /// The account that it is charged to.
+    #[prost(string, tag = "3")]
+    pub account: String,
+    /// Whether the process's cgroup says so, and not only its environment, which its user can set.
+    #[prost(bool, tag = "4")]
+    pub is_from_cgroup: bool,
+    /// The CPUs that it has on this node.
+    #[prost(uint32, tag = "5")]
+    pub cpus: u32,
+    /// All its nodes, as `n[01-04]`.
+    #[prost(string, tag = "6")]
+    pub nodes: String,
+    /// Slurm's name for this node.
+    #[prost(string, tag = "7")]
+    pub node: String,
+}
+
+/// How a node's wall clock compared with a reference when its recording began.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Clock {
+    /// The host that it was compared with, or `NTP` if this is the kernel's own estimate.
+    #[prost(string, tag = "1")]
+    pub reference: String,
+    /// How far ahead it was.
+    #[prost(sint64, tag = "2")]
+    pub ahead_ns: i64,
+    /// The most by which that may be wrong.
+    #[prost(uint64, tag = "3")]
+    pub error_ns: u64,
 }

@@ -36,13 +36,18 @@ pub enum Error {
 pub struct Writer<W> {
     output: W,
     compressor: zstd::bulk::Compressor<'static>,
+    written: u64,
 }
 
 impl<W: Write> Writer<W> {
     /// Starts a recording.
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
-        Ok(Self { output, compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)? })
+        Ok(Self {
+            output,
+            written: MAGIC.len() as u64 + 4,
+            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
+        })
     }
 
     /// Appends a chunk, and hands it to the operating system.
@@ -56,7 +61,13 @@ impl<W: Write> Writer<W> {
         let (len, checksum) = (body.len() as u32, crc32fast::hash(&body));
         self.output
             .write_all(&[&len.to_le_bytes()[..], &checksum.to_le_bytes(), &body].concat())?;
+        self.written += 8 + u64::from(len);
         self.output.flush()
+    }
+
+    /// The bytes so far.
+    pub fn written(&self) -> u64 {
+        self.written
     }
 }
 

@@ -5,16 +5,19 @@ mod builder;
 mod context;
 mod counters;
 mod events;
+mod excerpt;
 mod file;
 mod ids;
 mod records;
 mod routines;
 mod shift;
+mod tables;
 
 pub use builder::Builder;
-pub use context::{Machine, MemoryMap, Setting};
+pub use context::{Clock, Job, Machine, MemoryMap, Setting};
 pub use counters::{Count, PerfEvent, Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
+pub use excerpt::Excerpt;
 pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};
 pub use records::{
@@ -22,3 +25,4 @@ pub use records::{
     SymbolFrame, Thread, Ticket, ValueNames,
 };
 pub use routines::{Loop, Routine};
+pub use tables::Tables;

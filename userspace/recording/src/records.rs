@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use prost::{Enumeration, Message};
 
 use crate::{
-    Calls, Count, Machine, MemoryMap, PerfEvent, Reading, Routine, Samples, Series, Setting, Waits,
+    Calls, Clock, Count, Job, Machine, MemoryMap, PerfEvent, Reading, Routine, Samples, Series,
+    Setting, Waits,
 };
 
 /// What happened in about one second. Tables continue from the chunk before.
@@ -127,6 +128,18 @@ pub struct Header {
     /// Whether loops were looked for.
     #[prost(bool, tag = "13")]
     pub has_loops: bool,
+    /// What is known of the wall clock's error.
+    #[prost(message, optional, tag = "14")]
+    pub clock: Option<Clock>,
+    /// Whether the timers belonged to CPUs, so that even the shortest thread had its chance of a sample.
+    #[prost(bool, tag = "15")]
+    pub samples_cpus: bool,
+    /// Whether it is one of a series that continue each other on this host, as the agent's do.
+    #[prost(bool, tag = "16")]
+    pub is_part: bool,
+    /// Slurm's name for the node, if the profiler itself was started by Slurm.
+    #[prost(string, tag = "17")]
+    pub node: String,
 }
 
 /// Totals since the start.
@@ -242,6 +255,15 @@ pub struct Process {
     /// The pid of the process that created it.
     #[prost(uint32, tag = "10")]
     pub parent_pid: u32,
+    /// Its effective user when its latest program began.
+    #[prost(uint32, optional, tag = "11")]
+    pub uid: Option<u32>,
+    /// That user's name, or else the number.
+    #[prost(string, tag = "12")]
+    pub user: String,
+    /// Its job.
+    #[prost(message, optional, tag = "13")]
+    pub job: Option<Job>,
 }
 
 /// A thread. A later record with the same id replaces it.
@@ -331,6 +353,9 @@ pub struct ValueNames {
     /// The values that are the same in every call, and so are in no event.
     #[prost(btree_map = "string, sint64", tag = "3")]
     pub constants: BTreeMap<String, i64>,
+    /// The names of those that are a [`crate::StackId`], or a ticket for one.
+    #[prost(string, repeated, tag = "4")]
+    pub stacks: Vec<String>,
 }
 
 /// What a value stands for, where that does not fit in a number or was found out later.

@@ -2,6 +2,8 @@
 
 mod names;
 
+use std::cell::OnceCell;
+
 use serde::Serialize;
 
 use crate::Run;
@@ -66,6 +68,8 @@ pub(crate) struct Classifier<'a> {
     kinds: Vec<Kind>,
     /// The runtimes that no library provides, and that the executable may therefore contain.
     linked_in: Vec<Category>,
+    /// By stack.
+    known: Vec<OnceCell<Category>>,
 }
 
 impl<'a> Classifier<'a> {
@@ -80,7 +84,8 @@ impl<'a> Classifier<'a> {
             // CUDA's runtime is linked in by default, beside its driver.
             .chain([Category::Gpu])
             .collect();
-        let mut classifier = Self { run, kinds, linked_in };
+        let mut classifier =
+            Self { run, kinds, linked_in, known: vec![OnceCell::new(); run.stacks.len()] };
         classifier.adopt_transports();
         classifier
     }
@@ -94,6 +99,11 @@ impl<'a> Classifier<'a> {
     }
 
     pub(crate) fn of_stack(&self, stack: Option<u32>) -> Category {
+        let Some(index) = stack else { return Category::Others };
+        *self.known[index as usize].get_or_init(|| self.sort(stack))
+    }
+
+    fn sort(&self, stack: Option<u32>) -> Category {
         let frames = self.run.locations_of(stack);
         let Some(leaf) = frames.clone().next() else { return Category::Others };
         // Work for the program is not the runtime's, though the runtime called it.

@@ -52,7 +52,8 @@ fn recordings_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
     // The default output folder has a subfolder for each run, which must not pass for nodes.
     let mut hosts = FxHashSet::default();
     for file in &files {
-        if source::header(file)?.is_some_and(|header| !hosts.insert(header.host)) {
+        if source::header(file)?.is_some_and(|header| !header.is_part && !hosts.insert(header.host))
+        {
             return Err(Error::SeveralRuns {
                 folder: path.into(),
                 count: files.len(),

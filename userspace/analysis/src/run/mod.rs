@@ -43,6 +43,10 @@ pub enum Error {
     Inconsistent(PathBuf),
     #[error("{0}")]
     NothingSelected(String),
+    #[error(
+        "cannot read the agent's figures in {path}: {cause}; give the folder that it writes to"
+    )]
+    Usage { path: PathBuf, cause: String },
     #[error("interrupted; the recording is intact")]
     Interrupted,
 }
@@ -124,6 +128,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// The path of its recording, or of the first part.
+    pub(crate) fn path(&self) -> PathBuf {
+        self.source.path()
+    }
+
     /// The index of the thread that has this id in the node's recording.
     pub(crate) fn thread(&self, id: u32) -> Option<usize> {
         self.threads.clone().nth(id as usize)
@@ -250,9 +259,18 @@ impl Run {
         filter: Filter,
         watcher: Watcher,
     ) -> Result<Self, Error> {
+        Self::read(source::align(locate::recordings(paths)?, &watcher)?, filter)
+    }
+
+    /// A recording that is all in one chunk.
+    pub fn of_chunk(chunk: Arc<Chunk>, filter: Filter) -> Result<Self, Error> {
+        Self::read(vec![Source::Memory(chunk)], filter)
+    }
+
+    fn read(sources: Vec<Source>, filter: Filter) -> Result<Self, Error> {
         let mut merger = merge::Merger::new(filter);
-        for source in source::align(locate::recordings(paths)?, &watcher)? {
-            let path = source.path.clone();
+        for source in sources {
+            let path = source.path();
             merger.add(node::read(source, merger.window())?).ok_or(Error::Inconsistent(path))?;
         }
         let mut run = merger.finish()?;
@@ -274,6 +292,11 @@ impl Run {
         let mut frames: Vec<_> = frames.cloned().collect();
         frames.reverse();
         frames
+    }
+
+    /// Whether any function of the probe set was found.
+    pub fn traces(&self, set: &str) -> bool {
+        self.functions.iter().any(|function| function.set == set)
     }
 
     pub(crate) fn notices_of(&self, process: usize) -> impl Iterator<Item = &Notice> {

@@ -42,7 +42,7 @@ pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Err
         counts,
     };
     recorded.ending = source.read(usize::MAX, |chunk| recorded.add(chunk, &window))?;
-    if recorded.chunks == 0 { Err(Error::Empty(source.path)) } else { Ok(recorded) }
+    if recorded.chunks == 0 { Err(Error::Empty(source.path())) } else { Ok(recorded) }
 }
 
 impl Recorded {

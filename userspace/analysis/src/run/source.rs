@@ -1,4 +1,4 @@
-//! One recording as a stream of chunks on the run's clock.
+//! One node's recording as a stream of chunks on the run's clock.
 
 use std::fmt;
 use std::fs::File;
@@ -7,9 +7,14 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bprof_recording::{self as recording, Chunk, Ending, Header, Reader};
+use bprof_recording::{
+    self as recording, Chunk, Ending, Excerpt, Header, Nanos, Notice, Reader, Tables,
+};
 
 use super::Error;
+
+/// A shorter time between two parts is not worth a note.
+const NOTABLE_GAP: Nanos = Nanos(2_000_000_000);
 
 /// Is told what share of a pass over the recordings is done, and can interrupt it.
 #[derive(Clone)]
@@ -28,27 +33,59 @@ impl fmt::Debug for Watcher {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Source {
-    pub(super) path: PathBuf,
+pub(super) enum Source {
+    /// One file, or the agent's parts in order.
+    Files(Vec<Part>),
+    Memory(Arc<Chunk>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Part {
+    path: PathBuf,
     /// How long after the run's first recording it began.
     delay_ns: u64,
-    /// Its position among the run's recordings, and their number.
+    /// Its position among the run's files, and their number.
     place: (usize, usize),
     watcher: Watcher,
 }
 
-/// Puts recordings on one clock, by the wall-clock times of their starts.
+/// Puts recordings on one clock, by the corrected wall-clock times of their starts.
 pub(super) fn align(paths: Vec<PathBuf>, watcher: &Watcher) -> Result<Vec<Source>, Error> {
-    let starts = paths.iter().map(|path| Ok(header(path)?.map(|header| header.started_unix_ns)));
-    let starts = starts.collect::<Result<Vec<_>, Error>>()?;
-    let first = starts.iter().flatten().min().copied().unwrap_or_default();
-    let sources = paths.into_iter().zip(&starts).enumerate().map(|(index, (path, start))| Source {
-        path,
-        delay_ns: start.map_or(0, |start| start - first),
-        place: (index, starts.len()),
-        watcher: watcher.clone(),
-    });
-    Ok(sources.collect())
+    let files = paths.into_iter().map(|path| Ok((header(&path)?, path)));
+    let mut files = files.collect::<Result<Vec<_>, Error>>()?;
+    let start = |header: &Header| {
+        header
+            .started_unix_ns
+            .saturating_sub_signed(header.clock.as_ref().map_or(0, |clock| clock.ahead_ns))
+    };
+    let series = |header: &Option<Header>| {
+        header
+            .as_ref()
+            .filter(|header| header.is_part)
+            .map(|header| (header.host.clone(), start(header)))
+    };
+    // The agent may have only just begun its latest part.
+    if files.iter().any(|(header, _)| series(header).is_some()) {
+        files.retain(|(header, _)| header.is_some());
+    }
+    files.sort_by_cached_key(|(header, _)| series(header));
+    let (first, all) = (
+        files.iter().flat_map(|(header, _)| header).map(start).min().unwrap_or_default(),
+        files.len(),
+    );
+    let mut places = 0..;
+    let nodes = files
+        .chunk_by(|(a, _), (b, _)| series(a).zip(series(b)).is_some_and(|(a, b)| a.0 == b.0))
+        .map(|parts| {
+            let parts = parts.iter().zip(&mut places).map(|((header, path), place)| Part {
+                path: path.clone(),
+                delay_ns: header.as_ref().map_or(0, |header| start(header) - first),
+                place: (place, all),
+                watcher: watcher.clone(),
+            });
+            Source::Files(parts.collect())
+        });
+    Ok(nodes.collect())
 }
 
 /// That of the recording at `path`, unless it ends before it.
@@ -62,18 +99,68 @@ fn open(path: &Path) -> Result<File, recording::Error> {
 }
 
 impl Source {
+    /// That of its first file.
+    pub(super) fn path(&self) -> PathBuf {
+        match self {
+            Self::Files(parts) => parts[0].path.clone(),
+            Self::Memory(_) => "the live recording".into(),
+        }
+    }
+
     /// Reads at most `chunks` chunks.
     pub(super) fn read(
         &self,
-        chunks: usize,
+        mut chunks: usize,
         mut visit: impl FnMut(Chunk),
     ) -> Result<Ending, Error> {
+        let parts = match self {
+            Self::Files(parts) => parts,
+            Self::Memory(chunk) => {
+                visit(Chunk::clone(chunk));
+                return Ok(Ending::Finished);
+            }
+        };
+        let mut shifted = |mut chunk: Chunk| {
+            chunk.shift(parts[0].delay_ns);
+            visit(chunk);
+        };
+        if let [only] = &parts[..] {
+            return only.read(&mut chunks, shifted);
+        }
+        let (mut joined, mut ending, mut reached) =
+            (Excerpt::default(), Ending::CutShort, Nanos(0));
+        for part in parts {
+            let (mut tables, start) = (Tables::default(), Nanos(part.delay_ns - parts[0].delay_ns));
+            let text =
+                format!("The agent recorded nothing for {:.0} s.", start.since(reached).seconds());
+            let mut gap = (start.since(reached) > NOTABLE_GAP).then(|| Notice {
+                time_ns: reached.0,
+                text,
+                ..Notice::default()
+            });
+            joined.resume(start);
+            ending = part.read(&mut chunks, |chunk| {
+                tables.add(&chunk);
+                let mut chunk = joined.take(&tables, [&chunk], |_| true);
+                chunk.notices.extend(gap.take());
+                reached = chunk.progress.map_or(reached, |progress| Nanos(progress.time_ns));
+                shifted(chunk);
+            })?;
+        }
+        Ok(ending)
+    }
+}
+
+impl Part {
+    /// Reads at most as many chunks as are `left`.
+    fn read(&self, left: &mut usize, mut visit: impl FnMut(Chunk)) -> Result<Ending, Error> {
         let mut read = || {
             let file = open(&self.path)?;
             let (len, mut reader) = (file.metadata()?.len(), Reader::new(BufReader::new(&file))?);
-            for _ in 0..chunks {
-                let Some(mut chunk) = reader.next_chunk()? else { break };
-                chunk.shift(self.delay_ns);
+            while *left > 0
+                && let Some(chunk) = reader.next_chunk()?
+            {
+                *left -= 1;
                 visit(chunk);
                 let done = ((&file).stream_position()? as f64 / len as f64).min(1.0);
                 if (self.watcher.0)((self.place.0 as f64 + done) / self.place.1 as f64).is_break() {

@@ -50,7 +50,21 @@ impl Shares {
         percent(self.0[category as usize], self.total_ns())
     }
 
-    fn total_ns(&self) -> u64 {
+    pub(super) fn add(&mut self, category: Category, ns: u64) {
+        self.0[category as usize] += ns;
+    }
+
+    /// Adds the time of other threads.
+    pub fn merge(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(ns, more)| *ns += more);
+    }
+
+    /// The category's time in seconds.
+    pub fn seconds(&self, category: Category) -> f64 {
+        Nanos(self.0[category as usize]).seconds()
+    }
+
+    pub(super) fn total_ns(&self) -> u64 {
         self.0.iter().sum()
     }
 }
@@ -81,6 +95,14 @@ pub struct Row {
     pub rank: Option<u32>,
     /// The thread's number in its process.
     pub thread: Option<u32>,
+    /// The Slurm job of its process.
+    pub job: Option<String>,
+    /// The step of that.
+    pub step: Option<String>,
+    /// The user of its process.
+    pub user: Option<String>,
+    /// The job's account.
+    pub account: Option<String>,
     /// The sampled CPU time of its busiest thread.
     pub time_s: f64,
     /// An estimate of what probes cost its threads, over the whole recording.
@@ -94,7 +116,7 @@ impl Row {
     fn add(&mut self, part: &Self) {
         self.time_s = self.time_s.max(part.time_s);
         self.probe_cost_s += part.probe_cost_s;
-        self.shares.0.iter_mut().zip(part.shares.0).for_each(|(ns, part)| *ns += part);
+        self.shares.merge(part.shares);
     }
 }
 
@@ -103,7 +125,7 @@ pub fn compute(run: &Run) -> Table<Row> {
     let classifier = Classifier::new(run);
     let mut by_thread = vec![Shares::default(); run.threads.len()];
     for samples in &run.samples {
-        by_thread[samples.thread].0[classifier.of_stack(samples.stack) as usize] += samples.ns;
+        by_thread[samples.thread].add(classifier.of_stack(samples.stack), samples.ns);
     }
     let mut rows = vec![Row { id: Id::Name(super::summary::label(run)), ..Row::default() }];
     let mut processes = run.selected_processes();
@@ -117,24 +139,31 @@ pub fn compute(run: &Run) -> Table<Row> {
         });
         for process in processes {
             let (process_row, record) = (rows.len(), &process.record);
-            rows.push(Row {
+            let known = |text: Option<&String>| text.filter(|text| !text.is_empty()).cloned();
+            let job = record.job.as_ref();
+            let owner = Row {
                 level: Level::Process,
                 id: Id::Number(record.pid),
                 name: Some(record.name.clone()),
                 rank: record.rank,
+                job: known(job.map(|job| &job.id)),
+                step: known(job.map(|job| &job.step)),
+                user: known(Some(&record.user)),
+                account: known(job.map(|job| &job.account)),
                 ..Row::default()
-            });
+            };
+            rows.push(owner.clone());
             for &index in &process.selected_threads {
                 let (thread, shares) = (&run.threads[index], by_thread[index]);
                 let row = Row {
                     level: Level::Thread,
                     id: Id::Number(thread.record.tid),
                     name: Some(thread.record.name.clone()),
-                    rank: record.rank,
                     thread: Some(thread.number),
                     time_s: Nanos(shares.total_ns()).seconds(),
                     probe_cost_s: Nanos(thread.probe_cost_ns).seconds(),
                     shares,
+                    ..owner.clone()
                 };
                 [0, node_row, process_row].into_iter().for_each(|whole| rows[whole].add(&row));
                 rows.push(row);

@@ -42,8 +42,23 @@ pub struct Pair {
 
 /// By rank, and within it by time.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
+    Ok(calls(run, &Ledger::of(run)?))
+}
+
+/// Each pair of ranks that exchanged a message.
+pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
+    Ok(matrix(run, Ledger::of(run)?))
+}
+
+/// Both, from one reading of the calls.
+pub fn compute_both(run: &Run) -> Result<(Table<Row>, Table<Pair>), Error> {
+    let ledger = Ledger::of(run)?;
+    Ok((calls(run, &ledger), matrix(run, ledger)))
+}
+
+fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
     let shed = notes::shed(run);
-    let rows = Ledger::of(run)?.calls.into_iter().map(|((rank, call), (totals, bytes))| Row {
+    let rows = ledger.calls.iter().map(|(&(rank, call), (totals, bytes))| Row {
         rank,
         call: call.into(),
         count: totals.count,
@@ -65,12 +80,10 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         "Bytes are n/a where a size could not be read, as for a receive with MPI_STATUS_IGNORE."
             .into()
     }));
-    Ok(table)
+    table
 }
 
-/// Each pair of ranks that exchanged a message.
-pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
-    let Ledger { pairs, unplaced, .. } = Ledger::of(run)?;
+fn matrix(run: &Run, Ledger { pairs, unplaced, .. }: Ledger<'_>) -> Table<Pair> {
     let rows = pairs.into_iter().map(|((from, to), (messages, bytes))| Pair {
         from,
         to,
@@ -83,5 +96,5 @@ pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
             "Up to {unplaced} messages are left out, because their other rank could not be read."
         )
     }));
-    Ok(table)
+    table
 }

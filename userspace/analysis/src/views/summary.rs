@@ -203,7 +203,7 @@ fn bpf_s_per_sample(run: &Run) -> Option<f64> {
     let samples: u64 = run.nodes.iter().map(|node| node.samples).sum();
     let seconds: f64 =
         run.nodes.iter().map(|node| Nanos(node.progress.sampling_ns).seconds()).sum();
-    (samples > 0).then(|| seconds / samples as f64)
+    (samples > 0 && seconds > 0.0).then(|| seconds / samples as f64)
 }
 
 fn probe_overhead_pct(run: &Run, thread: usize) -> Option<f64> {

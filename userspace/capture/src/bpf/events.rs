@@ -30,6 +30,10 @@ pub(crate) enum Event<'a> {
     },
     CodeMapped,
     Held,
+    /// The process, selected or not, has changed its cgroup.
+    Moved,
+    /// slurmstepd has started a program that is not selected.
+    Step,
     Call(CallEvent),
     /// The path of an open file, with a ticket for its id.
     Path(NewFile),
@@ -133,6 +137,8 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_PROCESS_EXIT => Event::Exit { task: task()?, was_last: true },
         event_kind::EVENT_CODE_MAPPED => Event::CodeMapped,
         event_kind::EVENT_HELD => Event::Held,
+        event_kind::EVENT_MOVED => Event::Moved,
+        event_kind::EVENT_STEP => Event::Step,
         _ => return None,
     };
     Some((header, event))

@@ -40,7 +40,10 @@ pub(crate) struct Settings {
     /// How the names of the libraries to hold for begin, or `None` for all.
     pub(crate) wanted_libraries: Option<Vec<u64>>,
     pub(crate) waits: bool,
+    pub(crate) traces: bool,
     pub(crate) counts: bool,
+    /// Whether to report the processes that change their cgroup.
+    pub(crate) moves: bool,
 }
 
 /// The BPF programs and maps. Dropping it, or our death, removes them all.
@@ -49,7 +52,7 @@ pub(crate) struct Bpf {
     globals: Globals,
     /// Whether `on_call` attaches to many places at once.
     pub(crate) uprobe_multi: bool,
-    /// Whether `on_loader` was loaded.
+    /// Whether a probe can make its thread wait.
     pub(crate) can_hold: bool,
     _tracepoints: Vec<Link>,
 }
@@ -79,8 +82,12 @@ impl Bpf {
             constants.may_wait = settings.may_wait && can_hold;
             constants.wants_every_library = settings.wanted_libraries.is_none();
         }
-        open.progs.on_loader.set_autoload(can_hold);
+        open.progs.on_loader.set_autoload(can_hold && settings.traces && settings.may_wait);
         open.progs.on_count.set_autoload(settings.counts);
+        open.progs.on_move.set_autoload(settings.moves);
+        open.progs.on_switch.set_autoload(settings.waits);
+        open.progs.list_threads.set_autoload(settings.waits);
+        open.progs.on_call.set_autoload(settings.traces);
         if !can_hold {
             open.progs.on_call.set_flags(0);
         }
@@ -109,6 +116,7 @@ impl Bpf {
         bpf._tracepoints = tracepoints
             .into_iter()
             .chain(settings.waits.then_some(&programs.on_switch))
+            .chain(settings.moves.then_some(&programs.on_move))
             .map(|program| program.attach())
             .collect::<Result<_, _>>()
             .map_err(refused)?;

@@ -77,6 +77,8 @@ impl AddressSpace {
     fn read_through(tid: u32, modules: &Modules<'_>) -> Option<Self> {
         let status = proc::status(tid)?;
         let owner = Arc::new(Owner::new(tid, Credentials::of(&status)).ok()?);
+        let link = proc::path(tid, "exe");
+        let program = std::fs::read_link(&link).ok()?;
         let maps: MemoryMaps = proc::read(tid, "maps")?;
         let mut mappings = Vec::new();
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
@@ -90,14 +92,10 @@ impl AddressSpace {
             };
             mappings.push(Mapping { addresses, offset: map.offset, module: module? });
         }
-        // This fails if the process exited meanwhile, and left us with half of its mappings.
-        let link = proc::path(tid, "exe");
-        std::fs::read_link(&link).ok()?;
-        Some(Self {
-            mappings,
-            executable: modules.linked(&link).map(|module| module.id),
-            tracer: status.tracerpid as u32,
-        })
+        let executable = modules.linked(&link).map(|module| module.id);
+        // After an exit or an exec meanwhile, we have half of its mappings, or another program's.
+        (std::fs::read_link(&link).ok()? == program && !mappings.is_empty()).then_some(())?;
+        Some(Self { mappings, executable, tracer: status.tracerpid as u32 })
     }
 
     /// The ELF files, each once.

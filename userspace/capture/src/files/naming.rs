@@ -8,6 +8,7 @@ use bprof_recording::{Loop, ModuleId, NoticeKind, Routine, Symbol, SymbolFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Module, Modules};
+use crate::Options;
 use crate::sink::{NewLocation, Sink};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -17,14 +18,15 @@ pub(crate) fn name_locations(
     locations: Receiver<NewLocation>,
     modules: &Modules<'_>,
     sink: &Sink,
-    finds_loops: bool,
+    options: &Options,
 ) {
     let (kernel, files, unreadable, routines) = Default::default();
-    let mut namer = Namer { sink, finds_loops, kernel, files, unreadable, routines };
+    let mut namer = Namer { sink, options, kernel, files, unreadable, routines };
     // A location can get here before another thread has opened its file.
     let mut waiting = Vec::new();
     loop {
-        let received = locations.recv_timeout(RETRY);
+        let received =
+            locations.recv_timeout(if waiting.is_empty() { Duration::MAX } else { RETRY });
         let closed = matches!(received, Err(RecvTimeoutError::Disconnected));
         waiting.extend(received.ok().into_iter().chain(locations.try_iter()));
         waiting.retain(|location| {
@@ -38,7 +40,7 @@ pub(crate) fn name_locations(
 
 struct Namer<'a> {
     sink: &'a Sink,
-    finds_loops: bool,
+    options: &'a Options,
     kernel: KernelSymbolizer,
     files: FxHashMap<ModuleId, (Symbolizer, Routines)>,
     unreadable: FxHashSet<ModuleId>,
@@ -64,7 +66,7 @@ impl Namer<'_> {
 
     /// The id of the routine at `offset`, which is recorded if it is new, and the number of the loop.
     fn position(&mut self, module: ModuleId, offset: FileOffset) -> Option<(u32, u32)> {
-        let (symbolizer, routines) = self.files.get_mut(&module).filter(|_| self.finds_loops)?;
+        let (symbolizer, routines) = self.files.get_mut(&module).filter(|_| self.options.loops)?;
         let position = routines.locate(symbolizer, offset)?;
         let number = |index: Option<usize>| index.map_or(0, |index| index as u32 + 1);
         if let Some(new) =
@@ -97,12 +99,10 @@ impl Namer<'_> {
     fn frames(&mut self, module: &Module, offset: u64) -> Vec<SourceFrame> {
         if let Some(binary) = &module.binary {
             let (symbolizer, _) = self.files.entry(module.id).or_insert_with(|| {
-                let symbolizer = Symbolizer::new(
-                    module.name(),
-                    binary.clone(),
-                    module.debug_file(),
-                    module.table().clone(),
-                );
+                let debug = (!self.options.is_frugal).then(|| module.debug_file()).flatten();
+                let mut symbolizer =
+                    Symbolizer::new(module.name(), binary.clone(), debug, module.table().clone());
+                symbolizer.reads_lines &= !self.options.is_frugal;
                 let routines = Routines::new(&symbolizer);
                 (symbolizer, routines)
             });

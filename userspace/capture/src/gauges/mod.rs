@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 use bprof_recording::{ProcessId, Reading, Series};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::proc::own_cpu_time;
 use crate::sink::Sink;
 use crate::target::Image;
 
 /// Readings are this far apart at least.
 pub(crate) const PERIOD: Duration = Duration::from_millis(100);
-/// With many processes they come less often, so that they take one part in this many of a core.
-const REST_FACTOR: u32 = 300;
 
 /// One value, and what it is of.
 struct Gauge {
@@ -30,7 +29,9 @@ struct Gauge {
 type Owner = (Option<ProcessId>, String);
 
 /// Reads the counters of each set of processes that it is sent, unless it is resting.
-pub(crate) fn read_gauges(rounds: Receiver<Vec<Arc<Image>>>, sink: &Sink) {
+///
+/// With many processes the readings come less often, so that they take one part in `rest_factor` of a core.
+pub(crate) fn read_gauges(rounds: Receiver<Vec<Arc<Image>>>, sink: &Sink, rest_factor: u32) {
     let mut known = FxHashMap::<(Owner, &str), u32>::default();
     let (mut count, mut devices, mut due) = (0, None, Instant::now());
     for images in rounds {
@@ -73,10 +74,6 @@ pub(crate) fn read_gauges(rounds: Receiver<Vec<Arc<Image>>>, sink: &Sink) {
         drop(builder);
         let live: FxHashSet<_> = images.iter().map(|image| image.process).collect();
         known.retain(|((process, _), _), _| process.is_none_or(|process| live.contains(&process)));
-        due = Instant::now() + own_cpu_time().saturating_sub(busy_since) * REST_FACTOR;
+        due = Instant::now() + own_cpu_time().saturating_sub(busy_since) * rest_factor;
     }
-}
-
-fn own_cpu_time() -> Duration {
-    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }

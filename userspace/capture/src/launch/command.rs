@@ -74,8 +74,12 @@ impl Launch {
 
     /// What the recording will say of the command's process.
     pub fn describe(&self, invoker: &Invoker, redact: bool) -> Process {
-        let mut process =
-            Process { pid: self.pid, parent_pid: std::process::id(), ..Process::default() };
+        let mut process = Process {
+            uid: self.credentials.as_ref().map(|user| user.uid),
+            pid: self.pid,
+            parent_pid: std::process::id(),
+            ..Process::default()
+        };
         let name = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let arguments: Vec<_> = self.command.iter().map(OsString::from).collect();
         let environment = invoker

@@ -3,6 +3,7 @@
 mod command;
 mod follow;
 mod invoker;
+mod ptracer;
 
 pub use command::Launch;
 pub(crate) use follow::{Following, Pause, run_follower};

@@ -113,7 +113,7 @@ pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
     let mut processes = FxHashMap::<ProcessId, Traced>::default();
     let mut put_off = FxHashMap::<ProcessId, Arc<Image>>::default();
     loop {
-        match messages.recv_timeout(RESCAN_EVERY) {
+        match messages.recv_timeout(if put_off.is_empty() { Duration::MAX } else { RESCAN_EVERY }) {
             Ok(Tracing::Scan(image, Cause::CodeMapped)) => {
                 drop(put_off.insert(image.process, image))
             }
@@ -366,5 +366,7 @@ impl Tracer<'_> {
 }
 
 fn is_ours(tid: u32) -> bool {
-    proc::path(std::process::id(), &format!("task/{tid}")).exists()
+    proc::status(tid).is_some_and(|tracer| {
+        tracer.ppid as u32 == std::process::id() && tracer.name == "bprof-ptracer"
+    })
 }

@@ -91,7 +91,21 @@ impl Reading {
         program.items = parse(items.map_or(&unknown, |items| &items.count))?.operand;
         program.items_if =
             parse(items.and_then(|items| items.unless_null.as_ref()).unwrap_or(&unknown))?.operand;
+        let kinds = [
+            value_type::VALUE_CODE,
+            value_type::VALUE_REGION,
+            value_type::VALUE_TASK,
+            value_type::VALUE_STACK,
+            value_type::VALUE_SYMBOL,
+        ];
+        let named =
+            values.keys().chain(item_values.clone().map(|(name, _)| name)).zip(&program.values);
+        let stacks = named
+            .filter(|(_, value)| kinds.contains(&value_type(value.r#type)))
+            .map(|(name, _)| name.clone())
+            .collect();
         let names = ValueNames {
+            stacks,
             values: values.keys().cloned().collect(),
             items: item_values.map(|(name, _)| name.clone()).collect(),
             constants,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use bprof_recording::Process;
 
+use super::job::Jobs;
 use crate::{proc, redact_arguments, redact_variable};
 
 /// The variables that hold the rank and the number of ranks. Slurm's are last, because all the
@@ -48,11 +49,41 @@ pub(crate) struct Describer {
     redact: bool,
     first: Option<u32>,
     first_rank: Option<u32>,
+    jobs: Jobs,
 }
 
 impl Describer {
     pub(crate) fn new(redact: bool) -> Self {
-        Self { redact, first: None, first_rank: None }
+        Self { redact, first: None, first_rank: None, jobs: Jobs::default() }
+    }
+
+    /// One for which no process is a principal.
+    pub(crate) fn for_identity() -> Self {
+        Self::new(false).without_principals()
+    }
+
+    pub(crate) fn without_principals(self) -> Self {
+        Self { first: Some(u32::MAX), first_rank: Some(u32::MAX), ..self }
+    }
+
+    /// Fills in what `/proc` says about `process`.
+    pub(crate) fn describe_running(&mut self, process: &mut Process) {
+        let status = proc::status(process.pid);
+        (process.parent_pid, process.uid) =
+            status.as_ref().map_or((0, None), |status| (status.ppid as u32, Some(status.euid)));
+        let reader = proc::live_threads(process.pid).first().copied().unwrap_or(process.pid);
+        let name = status.map_or("[unknown]".into(), |status| status.name);
+        self.describe(
+            process,
+            &name,
+            &proc::strings(reader, "cmdline"),
+            &proc::strings(reader, "environ"),
+        );
+    }
+
+    /// Finds the job of `process` again.
+    pub(crate) fn place(&mut self, process: &mut Process) {
+        self.jobs.identify(process, &proc::strings(process.pid, "environ"));
     }
 
     /// Fills in what the command line and environment say about `process`.
@@ -64,6 +95,7 @@ impl Describer {
         environment: &[OsString],
     ) {
         identify(process, task_name, arguments, environment);
+        self.jobs.identify(process, environment);
         process.is_principal = *self.first.get_or_insert(process.id) == process.id
             || (process.rank.is_some() && *self.first_rank.get_or_insert(process.id) == process.id);
         let entries = environment.iter().map(|entry| entry.to_string_lossy());
@@ -100,10 +132,7 @@ fn identify(
         .collect();
     process.is_launcher = LAUNCHERS.contains(&process.name.split('.').next().unwrap_or_default());
 
-    let number = |name: &str| {
-        let mut variables = environment.iter().filter_map(|entry| proc::variable(entry));
-        variables.find(|(key, _)| *key == name)?.1.to_str()?.parse().ok()
-    };
+    let number = |name: &str| proc::value_in(environment, name)?.parse().ok();
     let found = RANK_VARIABLES.iter().find_map(|(rank, sizes)| Some((number(rank)?, *sizes)));
     let found = found.filter(|_| !process.is_launcher);
     process.rank = found.map(|(rank, _)| rank);

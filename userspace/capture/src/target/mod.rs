@@ -2,7 +2,9 @@
 
 mod counters;
 mod identity;
+mod job;
 pub(crate) mod perf;
+mod scout;
 mod select;
 mod tasks;
 
@@ -13,6 +15,9 @@ use parking_lot::Mutex;
 
 pub(crate) use counters::Counters;
 pub(crate) use identity::Describer;
+pub use job::user_name;
+pub use scout::Scope;
+pub(crate) use scout::Scout;
 pub use select::describe_process;
 pub(crate) use select::{process_of, select_trees};
 pub(crate) use tasks::Tasks;

@@ -8,15 +8,12 @@ use crate::{Error, proc};
 
 /// What the recording would say of process `pid`, with its whole environment.
 pub fn describe_process(pid: u32, redact: bool) -> Result<Process, Error> {
-    let pid = process_of(pid)?;
-    let status = proc::status(pid).ok_or(Error::NoSuchProcess(pid))?;
-    let mut process = Process { pid, parent_pid: status.ppid as u32, ..Process::default() };
-    Describer::new(redact).describe(
-        &mut process,
-        &status.name,
-        &proc::strings(pid, "cmdline"),
-        &proc::strings(pid, "environ"),
-    );
+    describe_with(&mut Describer::new(redact), pid)
+}
+
+pub(super) fn describe_with(describer: &mut Describer, pid: u32) -> Result<Process, Error> {
+    let mut process = Process { pid: process_of(pid)?, ..Process::default() };
+    describer.describe_running(&mut process);
     Ok(process)
 }
 
@@ -31,11 +28,11 @@ pub(crate) fn process_of(id: u32) -> Result<u32, Error> {
     if proc::live_threads(pid).is_empty() { Err(Error::NoSuchProcess(id)) } else { Ok(pid) }
 }
 
-/// Selects `roots` and their descendants. Returns each process that was added, with its threads.
+/// Selects `roots`, and if `as_trees` their descendants. Returns each process that was added, with its threads.
 ///
 /// A process is selected before its children and threads are listed. Whatever it creates is thus
 /// either listed here or reported by the kernel.
-pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32]) -> Vec<(u32, Vec<u32>)> {
+pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32], as_trees: bool) -> Vec<(u32, Vec<u32>)> {
     let mut selected = Vec::new();
     let mut pending: Vec<u32> = roots.iter().rev().copied().collect();
     while let Some(pid) = pending.pop() {
@@ -43,7 +40,9 @@ pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32]) -> Vec<(u32, Vec<u32>)> {
         if pid == std::process::id() || !bpf.select(pid, false) {
             continue;
         }
-        pending.extend(proc::children(pid).into_iter().rev());
+        if as_trees {
+            pending.extend(proc::children(pid).into_iter().rev());
+        }
         match proc::live_threads(pid) {
             threads if threads.is_empty() => bpf.deselect(pid),
             threads => selected.push((pid, threads)),

@@ -30,17 +30,9 @@ pub(crate) struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    pub(crate) fn new(sink: &'a Sink, redact: bool) -> Self {
+    pub(crate) fn new(sink: &'a Sink, describer: Describer) -> Self {
         let (processes, threads, placed) = Default::default();
-        Self {
-            sink,
-            placed,
-            processes,
-            threads,
-            describer: Describer::new(redact),
-            process_count: 0,
-            thread_count: 0,
-        }
+        Self { sink, placed, processes, threads, describer, process_count: 0, thread_count: 0 }
     }
 
     /// Those of all live processes.
@@ -53,28 +45,49 @@ impl<'a> Tasks<'a> {
         if let Some((_, image)) = self.processes.get(&pid) {
             return image.clone();
         }
-        let (name, parent_pid) = proc::status(pid)
-            .map_or(("[unknown]".into(), 0), |status| (status.name, status.ppid as u32));
-        let reader = proc::live_threads(pid).first().copied().unwrap_or(pid);
-        let mut process = self.new_process(pid, Process { parent_pid, ..Process::default() });
-        self.describer.describe(
-            &mut process,
-            &name,
-            &proc::strings(reader, "cmdline"),
-            &proc::strings(reader, "environ"),
-        );
+        let mut process = self.new_process(pid, Process::default());
+        self.describer.describe_running(&mut process);
         self.set_process(process)
     }
 
     /// The id of thread `tid`. One that is new to us is read from `/proc`.
     pub(crate) fn thread(&mut self, pid: u32, tid: u32) -> ThreadId {
-        match self.threads.get(&tid) {
-            Some(thread) => ThreadId(thread.id),
-            None => {
-                let name = proc::status(tid).map(|status| status.name).unwrap_or_default();
-                self.add_thread(pid, tid, name, Nanos(0), 0)
-            }
-        }
+        self.threads
+            .get(&tid)
+            .map(|thread| ThreadId(thread.id))
+            .unwrap_or_else(|| self.found(pid, tid, Nanos(0)))
+    }
+
+    /// Adds a thread that was running before it was selected, at `time`.
+    pub(crate) fn found(&mut self, pid: u32, tid: u32, time: Nanos) -> ThreadId {
+        self.add_thread(
+            pid,
+            tid,
+            proc::status(tid).map(|status| status.name).unwrap_or_default(),
+            time,
+            0,
+        )
+    }
+
+    /// The live processes with this name.
+    pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = &Process> {
+        self.processes
+            .values()
+            .map(|(process, _)| process)
+            .filter(move |process| process.name == name)
+    }
+
+    /// Notes a process's new cgroup. Returns whether the process is one of ours.
+    pub(crate) fn moved(&mut self, pid: u32) -> bool {
+        let Some((process, _)) = self.processes.get_mut(&pid) else { return false };
+        let before = process.job.clone();
+        self.describer.place(process);
+        self.sink
+            .lock()
+            .records()
+            .processes
+            .extend((process.job != before).then(|| process.clone()));
+        true
     }
 
     /// The same, unless the thread has exited and is only being torn down.
@@ -94,16 +107,24 @@ impl<'a> Tasks<'a> {
         time: Nanos,
     ) {
         // A thread that was created during the attach is both listed and reported.
-        if self
-            .threads
-            .get(&tid)
-            .is_some_and(|thread| thread.end_ns.is_none() && thread.start_ns == 0)
-        {
+        if self.threads.get(&tid).is_some_and(|thread| {
+            thread.end_ns.is_none()
+                && thread.creator_tid == 0
+                && (thread.start_ns == 0 || thread.start_ns >= time.0)
+        }) {
             return;
         }
         if pid != parent {
             let space = self.image(parent).space.lock().clone();
-            let inherited = self.processes.get(&parent).map(|(process, _)| process.clone());
+            let inherited = self.processes.get(&parent).map(|(process, _)| {
+                let environment = process
+                    .environment
+                    .iter()
+                    .filter(|entry| is_runtime_variable(entry))
+                    .cloned()
+                    .collect();
+                Process { environment, is_principal: false, ..process.clone() }
+            });
             let process = self
                 .new_process(pid, Process { parent_pid: parent, ..inherited.unwrap_or_default() });
             *self.set_process(process).space.lock() = space;
@@ -113,15 +134,19 @@ impl<'a> Tasks<'a> {
 
     pub(crate) fn executed(
         &mut self,
-        pid: u32,
+        (pid, uid): (u32, u32),
         name: String,
         arguments: &[OsString],
         environment: &[OsString],
         time: Nanos,
     ) {
         let id = self.image(pid).process;
-        let parent_pid = self.processes.get(&pid).map_or(0, |(process, _)| process.parent_pid);
-        let mut process = Process { id: id.0, pid, parent_pid, ..Process::default() };
+        let (parent_pid, job) = self
+            .processes
+            .get(&pid)
+            .map_or((0, None), |(process, _)| (process.parent_pid, process.job.clone()));
+        let mut process =
+            Process { id: id.0, pid, parent_pid, uid: Some(uid), job, ..Process::default() };
         self.describer.describe(&mut process, &name, arguments, environment);
         self.set_process(process);
         // A thread other than the main one that calls exec takes over the main one's tid.
@@ -157,7 +182,7 @@ impl<'a> Tasks<'a> {
     pub(crate) fn thread_exited(&mut self, tid: u32, cpu_ns: u64, time: Nanos) -> Option<ThreadId> {
         self.change_thread(tid, |thread| {
             thread.end_ns = Some(time.0);
-            thread.cpu_ns = (thread.start_ns > 0).then_some(cpu_ns);
+            thread.cpu_ns = (thread.creator_tid > 0).then_some(cpu_ns);
         });
         self.threads.get(&tid).map(|thread| ThreadId(thread.id))
     }
@@ -177,7 +202,7 @@ impl<'a> Tasks<'a> {
         Process { id: self.process_count - 1, pid, ..like }
     }
 
-    fn set_process(&mut self, mut process: Process) -> Arc<Image> {
+    fn set_process(&mut self, process: Process) -> Arc<Image> {
         let Process { id, pid, is_launcher, is_principal, .. } = process;
         let image = Arc::new(Image {
             process: ProcessId(id),
@@ -187,9 +212,7 @@ impl<'a> Tasks<'a> {
             space: Mutex::default(),
         });
         self.sink.lock().records().processes.push(process.clone());
-        // What its children inherit.
-        process.environment.retain(|entry| is_runtime_variable(entry));
-        process.is_principal = false;
+
         self.processes.insert(pid, (process, image.clone()));
         image
     }

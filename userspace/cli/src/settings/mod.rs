@@ -133,6 +133,16 @@ impl Settings {
         self.0.extend(value.map(|value| (key, (value.to_string(), "flag"))));
     }
 
+    /// Gives a setting another default, for one command.
+    pub fn set_default(&mut self, key: Key, value: &str) {
+        self.0.entry(key).or_insert((value.into(), "flag"));
+    }
+
+    /// Each that was given, as `--set` takes it.
+    pub fn assignments(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(key, (value, _))| format!("{}={value}", key.definition().name))
+    }
+
     /// Where its value came from, unless that is the default.
     pub fn source(&self, key: Key) -> Option<&'static str> {
         self.0.get(&key).map(|&(_, source)| source)

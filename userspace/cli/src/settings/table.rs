@@ -63,6 +63,7 @@ settings! {
         PERFETTO_FILE: ANY, "perfetto-trace.proto", "The trace's name, or an absolute path for it";
     }
     "files" {
+        USE_HTML: Switch, "on", "Write report.html";
         USE_PERFETTO: Switch, "on", "Write the Perfetto trace";
         PERFETTO_WARNING_MB: Number(0, 1 << 20), "500", "Warn that the viewer may not open a trace larger than this";
         USE_TIMEMORY: Switch, "on", "Write the timemory files";

@@ -7,6 +7,7 @@ mod compare;
 mod functions;
 mod gpu;
 mod grid;
+mod jobs;
 mod names;
 mod numbers;
 mod openmp;
@@ -18,6 +19,7 @@ mod waits;
 use bprof_analysis::views::Table;
 
 pub use columns::with_columns;
+pub use names::function as short_function;
 
 /// The layouts need at least this many columns.
 const MIN_WIDTH: usize = 60;

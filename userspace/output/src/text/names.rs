@@ -3,7 +3,7 @@
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Shortens a function's name: its template arguments go, then its parameters, then outer scopes.
-pub(super) fn function(name: &str, width: usize) -> String {
+pub fn function(name: &str, width: usize) -> String {
     let fits = |name: &str| name.width() <= width;
     if fits(name) {
         return name.into();

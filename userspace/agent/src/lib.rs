@@ -1,0 +1,103 @@
+//! The node service. One capture feeds rolling recordings and each job's figures, which a server shows.
+
+mod accounts;
+mod collector;
+mod http;
+mod metrics;
+mod store;
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bprof_capture::{Options, Profiler, Scope, Selection};
+
+use collector::{Collector, Shared};
+
+/// The capture starts afresh this often. That frees its tables, and lets go of the files that old jobs mapped.
+const RENEW_EVERY: Duration = Duration::from_secs(3600);
+
+/// Why the agent cannot run.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum Error {
+    #[error(transparent)]
+    Capture(#[from] bprof_capture::Error),
+    #[error("{0} is not a loopback address, so it needs --token-file, --tls-cert and --tls-key")]
+    Exposed(SocketAddr),
+    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot use {0} as the token: {1}; make one with `openssl rand -hex 32`")]
+    Token(PathBuf, String),
+    #[error("cannot use {0} for TLS: {1}; give a certificate chain and its private key, in PEM")]
+    Tls(PathBuf, String),
+    #[error("cannot write to {0}: {1}; choose another folder with -o")]
+    Folder(PathBuf, io::Error),
+}
+
+/// How the agent is set up.
+pub struct Config {
+    /// Whom it watches.
+    pub scope: Scope,
+    /// What it records.
+    pub options: Options,
+    /// Where it writes.
+    pub folder: PathBuf,
+    /// The most that this node's recordings may take.
+    pub max_bytes: u64,
+    /// When recordings and figures are deleted.
+    pub max_age: Duration,
+    /// How long a job's series outlast it, so that its last values are scraped.
+    pub linger: Duration,
+    /// Where it serves.
+    pub listen: SocketAddr,
+    /// The file with the token that requests must bear.
+    pub token: Option<PathBuf>,
+    /// The files of the certificate chain and of its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Writes a line to its log.
+    pub log: fn(&str),
+}
+
+/// Runs until `should_stop`, or until its cgroup is removed.
+pub fn run(config: &Config, mut should_stop: impl FnMut() -> bool) -> Result<(), Error> {
+    let server = http::Server::bind(config)?;
+    let shared = Arc::new(Shared::default());
+    let load = || {
+        Profiler::load(
+            config.options.clone(),
+            Selection::Scope { scope: config.scope.clone(), is_endless: true },
+        )
+    };
+    let (mut profiler, mut collector) = (load()?, Collector::new(config, &shared)?);
+    let mut greeting =
+        Some(format!("serving {}, and writing to {}", server.url(), config.folder.display()));
+    server.start(shared.clone()).map_err(|cause| Error::Listen(config.listen, cause))?;
+    loop {
+        let mut renews = false;
+        let output = |chunk| {
+            collector.add(&chunk);
+            Ok(())
+        };
+        let recorded = profiler.stream(output, |status| {
+            greeting.take().into_iter().for_each(|line| (config.log)(&line));
+            if should_stop() {
+                return ControlFlow::Break(());
+            }
+            renews = status.elapsed > RENEW_EVERY || shared.is_crowded.load(Ordering::Relaxed);
+            if renews { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        collector.end_capture();
+        recorded?;
+        if !renews {
+            return Ok(());
+        }
+        // SAFETY: malloc_trim has no preconditions.
+        unsafe { libc::malloc_trim(0) };
+        profiler = load()?;
+    }
+}

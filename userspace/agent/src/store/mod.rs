@@ -1,0 +1,215 @@
+//! The agent's folder: `jobs/JOB-USER/HOST/TIME-recording.bprof`, and `usage/HOST/TIME.json`.
+
+mod part;
+mod shelf;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bprof_analysis::views::jobs::ledger::{self, Page};
+use bprof_recording::{Chunk, Process, Progress, Tables};
+
+use crate::Config;
+use part::Part;
+use shelf::Shelf;
+
+const JOBS: &str = "jobs";
+const MAX_OPEN_PARTS: usize = 1024;
+/// A part ends when it has this share of the size or the age that is allowed, so that old data goes in small steps.
+const PARTS_IN_LIMIT: u32 = 8;
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+/// A job's id, or nothing, and a uid. A recording has the processes of one user only.
+type Key = (String, u32);
+
+/// What goes into each recording next, and whether its job still has a process.
+pub(crate) type Pieces = Vec<(Key, Chunk, bool)>;
+
+/// Where the recordings of a job's user are, within the agent's folder.
+pub(crate) fn job_folder(job: &str, uid: u32) -> PathBuf {
+    Path::new(JOBS).join(format!(
+        "{}-{}",
+        if job.is_empty() { "none" } else { job },
+        bprof_capture::user_name(uid)
+    ))
+}
+
+fn key_of(process: &Process) -> Option<(&str, u32)> {
+    Some((process.job.as_ref().map_or("", |job| &job.id), process.uid?))
+}
+
+pub(crate) struct Store<'a> {
+    config: &'a Config,
+    root: PathBuf,
+    host: String,
+    open: BTreeMap<Key, Part>,
+    shelf: Shelf,
+    page: Option<PathBuf>,
+    pub(crate) errors: u64,
+    failed: Option<Instant>,
+    _lock: File,
+}
+
+impl<'a> Store<'a> {
+    pub(crate) fn open(config: &'a Config) -> io::Result<Self> {
+        let host = nix::unistd::gethostname()?.to_string_lossy().replace('/', "_");
+        let existing = std::path::absolute(&config.folder)?
+            .ancestors()
+            .find_map(|folder| folder.canonicalize().ok());
+        let is_new = !config.folder.exists();
+        // Whoever can rename a folder on the way could make us write, or delete, anywhere.
+        for (depth, folder) in existing.iter().flat_map(|folder| folder.ancestors()).enumerate() {
+            let about = folder.metadata()?;
+            let is_sticky = about.mode() & 0o1000 != 0 && (depth > 0 || is_new);
+            if about.uid() != 0 || (about.mode() & 0o022 != 0 && !is_sticky) {
+                return Err(io::Error::other(format!(
+                    "users other than root can change {}",
+                    folder.display()
+                )));
+            }
+        }
+        make_folder(&config.folder)?;
+        let root = config.folder.canonicalize()?;
+        let pages = root.join(ledger::FOLDER).join(&host);
+        make_folder(&pages)?;
+        let lock =
+            File::options().create(true).append(true).mode(0o600).open(pages.join("lock"))?;
+        lock.try_lock().map_err(|_| io::Error::other("another agent of this host writes there"))?;
+        let shelf = Shelf::find(&root.join(JOBS), &host, &pages);
+        Ok(Self {
+            config,
+            root,
+            host,
+            open: BTreeMap::new(),
+            shelf,
+            page: None,
+            errors: 0,
+            failed: None,
+            _lock: lock,
+        })
+    }
+
+    /// Splits a chunk by job and user. A recording begins at its first sample. `before` is the progress of the chunk before.
+    pub(crate) fn split(&mut self, tables: &Tables, chunk: &Chunk, before: Progress) -> Pieces {
+        let may_begin = self.failed.is_none_or(|at| at.elapsed() > RETRY_AFTER);
+        let sampled = chunk
+            .samples
+            .iter()
+            .filter(|_| may_begin)
+            .filter_map(|samples| tables.process_of(samples.thread));
+        for (job, uid) in sampled
+            .filter(|process| !process.is_launcher)
+            .filter_map(key_of)
+            .collect::<BTreeSet<_>>()
+        {
+            if self.open.len() < MAX_OPEN_PARTS {
+                self.open.entry((job.into(), uid)).or_insert_with(|| Part::new(before));
+            }
+        }
+        let live: BTreeSet<_> = tables.live_processes().filter_map(key_of).collect();
+        let pieces = self.open.iter_mut().map(|(key, part)| {
+            let own = (key.0.as_str(), key.1);
+            (
+                key.clone(),
+                part.excerpt.take(tables, [chunk], |process| key_of(process) == Some(own)),
+                live.contains(&own),
+            )
+        });
+        pieces.collect()
+    }
+
+    pub(crate) fn write(&mut self, pieces: Pieces) {
+        let Config { max_bytes, max_age, linger, .. } = *self.config;
+        for (key, chunk, is_live) in pieces {
+            let Some(part) = self.open.get_mut(&key) else { continue };
+            let written = part.write(chunk, is_live, key.1, || {
+                self.root.join(job_folder(&key.0, key.1)).join(&self.host)
+            });
+            let is_over = part.bytes() > max_bytes / u64::from(PARTS_IN_LIMIT)
+                || part.began.elapsed() > max_age / PARTS_IN_LIMIT
+                || part.active.elapsed() > linger;
+            if !self.succeeded(written) || is_over {
+                self.close(&key);
+            }
+        }
+        self.shelf.delete_older_than(max_age);
+        while self.bytes() > max_bytes {
+            let largest =
+                self.open.iter().max_by_key(|(_, part)| part.bytes()).map(|(key, _)| key.clone());
+            match (self.shelf.delete_one(), largest) {
+                (true, _) => {}
+                (false, Some(key)) => self.close(&key),
+                (false, None) => break,
+            }
+        }
+    }
+
+    /// Replaces the present page of figures.
+    pub(crate) fn write_page(&mut self, page: &Page) {
+        if page.rows.is_empty() {
+            return;
+        }
+        let folder = self.root.join(ledger::FOLDER).join(&self.host);
+        let (path, draft) = (
+            self.page.get_or_insert_with(|| folder.join(format!("{}.json", stamp()))),
+            folder.join("draft"),
+        );
+        let write = || {
+            fs::write(&draft, serde_json::to_vec(page)?)?;
+            fs::set_permissions(&draft, fs::Permissions::from_mode(0o644))?;
+            fs::rename(&draft, path)
+        };
+        let written = write();
+        self.succeeded(written);
+    }
+
+    pub(crate) fn end_capture(&mut self) {
+        self.open.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.close(key));
+        self.page.take().into_iter().for_each(|page| self.shelf.add_page(page));
+    }
+
+    /// That of this node's recordings.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.shelf.bytes + self.open.values().map(Part::bytes).sum::<u64>()
+    }
+
+    fn close(&mut self, key: &Key) {
+        let Some((path, finished)) = self.open.remove(key).and_then(Part::finish) else { return };
+        self.succeeded(finished);
+        self.shelf.add_recording(path);
+    }
+
+    fn succeeded(&mut self, result: io::Result<()>) -> bool {
+        let Err(cause) = result else { return true };
+        self.errors += 1;
+        if self.failed.is_none_or(|at| at.elapsed() > RETRY_AFTER) {
+            self.failed = Some(Instant::now());
+            (self.config.log)(&format!(
+                "cannot write to {}: {cause}; the metrics go on, and recording resumes when it can",
+                self.root.display()
+            ));
+        }
+        false
+    }
+}
+
+/// A file's name that sorts by time.
+fn stamp() -> String {
+    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string()
+}
+
+/// Every user must be able to reach their own files, whatever our umask.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder
+        .ancestors()
+        .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists())
+        .collect();
+    fs::create_dir_all(folder)?;
+    missing
+        .into_iter()
+        .try_for_each(|folder| fs::set_permissions(folder, fs::Permissions::from_mode(0o755)))
+}

@@ -1,0 +1,143 @@
+//! What to know of a run on several nodes: which are missing, and how well their clocks agree.
+
+use std::collections::BTreeSet;
+
+use crate::Run;
+
+/// Several times the largest machine. A list comes from a job's environment, which its user can set.
+const MAX_HOSTS: usize = 1 << 16;
+const MAX_LISTED: usize = 20;
+
+/// The names that a list of Slurm's, such as `n[01-03,7],login`, stands for, unless it is malformed or too long.
+pub fn expand_hosts(list: &str) -> Option<Vec<String>> {
+    let (mut hosts, mut names, mut rest) = (Vec::new(), vec![String::new()], list);
+    loop {
+        let (text, after) = rest.split_at(rest.find(['[', ',']).unwrap_or(rest.len()));
+        (names[0].len() + text.len() <= 255).then_some(())?;
+        names.iter_mut().for_each(|name| *name += text);
+        let Some(within) = after.strip_prefix('[') else {
+            hosts.extend(
+                std::mem::replace(&mut names, vec![String::new()])
+                    .into_iter()
+                    .filter(|name| !name.is_empty()),
+            );
+            match after.strip_prefix(',') {
+                Some(next) => rest = next,
+                None => return Some(hosts),
+            }
+            continue;
+        };
+        let (ranges, mut longer);
+        ((ranges, rest), longer) = (within.split_once(']')?, Vec::new());
+        for name in &names {
+            for range in ranges.split(',') {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                let (numbers, width) =
+                    (first.parse::<u32>().ok()?..=last.parse().ok()?, first.len());
+                (!numbers.is_empty()
+                    && width <= 10
+                    && hosts.len() + longer.len() + numbers.size_hint().0 <= MAX_HOSTS)
+                    .then_some(())?;
+                longer.extend(numbers.map(|number| format!("{name}{number:0width$}")));
+            }
+        }
+        names = longer;
+    }
+}
+
+pub(crate) fn notes(run: &Run) -> Vec<String> {
+    missing_nodes(run).or_else(|| missing_ranks(run)).into_iter().chain(clocks(run)).collect()
+}
+
+fn missing_nodes(run: &Run) -> Option<String> {
+    let jobs = || {
+        run.processes
+            .iter()
+            .filter_map(|process| process.record.job.as_ref())
+            .filter(|job| !job.nodes.is_empty())
+    };
+    let job = jobs().next().filter(|first| jobs().all(|job| job.id == first.id))?;
+    let own = run.nodes.iter().flat_map(|node| {
+        [node.header.node.as_str(), node.header.host.split('.').next().unwrap_or_default()]
+    });
+    let present: BTreeSet<_> = own.chain(jobs().map(|job| job.node.as_str())).collect();
+    let all = expand_hosts(&job.nodes)?;
+    let missing: Vec<_> =
+        all.iter().filter(|host| !present.contains(host.as_str())).cloned().collect();
+    (!missing.is_empty()).then(|| {
+        format!(
+            "Job {} has {} nodes, and there is no recording of {}.",
+            job.id,
+            all.len(),
+            listed(&missing)
+        )
+    })
+}
+
+fn missing_ranks(run: &Run) -> Option<String> {
+    let records = run.processes.iter().map(|process| &process.record);
+    let size = records
+        .clone()
+        .filter_map(|record| record.world_size)
+        .max()
+        .filter(|_| run.nodes.len() > 1)?;
+    let present: BTreeSet<_> =
+        records.filter_map(|record| record.rank).filter(|&rank| rank < size).collect();
+    let (mut missing, mut next) = (Vec::new(), 0);
+    for rank in present.into_iter().chain([size]) {
+        missing.extend((rank > next).then(|| {
+            if rank - next == 1 { next.to_string() } else { format!("{next}-{}", rank - 1) }
+        }));
+        next = rank.saturating_add(1);
+    }
+    (!missing.is_empty()).then(|| {
+        format!(
+            "Of {size} ranks, these are in no recording, so a node may be missing: {}.",
+            listed(&missing)
+        )
+    })
+}
+
+fn listed(names: &[String]) -> String {
+    let more = names
+        .len()
+        .checked_sub(MAX_LISTED)
+        .filter(|&more| more > 0)
+        .map(|more| format!(" and {more} more"));
+    names[..names.len().min(MAX_LISTED)].join(", ") + &more.unwrap_or_default()
+}
+
+fn clocks(run: &Run) -> Option<String> {
+    let clocks: Option<Vec<_>> = run
+        .nodes
+        .get(1)
+        .map(|_| run.nodes.iter().map(|node| node.header.clock.as_ref()).collect())?;
+    let Some(mut clocks) =
+        clocks.filter(|clocks| clocks.iter().all(|clock| clock.reference == clocks[0].reference))
+    else {
+        return Some("The nodes are aligned by their wall clocks, whose error is unknown.".into());
+    };
+    clocks.sort_by_key(|clock| std::cmp::Reverse(clock.error_ns));
+    let (milliseconds, reference) =
+        (clocks[0].error_ns.saturating_add(clocks[1].error_ns) as f64 / 1e6, &clocks[0].reference);
+    Some(format!(
+        "The nodes' clocks are aligned to {reference}: at the start, any two agree within {milliseconds:.3} ms. Later drift is not corrected."
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::expand_hosts;
+
+    /// The answers are those of `scontrol show hostnames`.
+    #[test]
+    fn a_list_of_hosts_expands_as_slurm_has_it() {
+        assert_eq!(
+            expand_hosts("n[08-10,7],login,r[1-2]c[0,5]").unwrap(),
+            ["n08", "n09", "n10", "n7", "login", "r1c0", "r1c5", "r2c0", "r2c5"]
+        );
+        for bad in ["n[1-", "n[3-1]", "n[a]", "n[0-4000000000]", "a[0-999]b[0-999]"] {
+            assert_eq!(expand_hosts(bad), None, "{bad}");
+        }
+    }
+}

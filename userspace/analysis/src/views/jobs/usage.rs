@@ -1,0 +1,113 @@
+//! What each job of a run used on each node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bprof_recording::Nanos;
+
+use super::Row;
+use crate::category::Classifier;
+use crate::views::categories::Shares;
+use crate::{Category, Run};
+
+/// One job on one node, or there all that is in no job.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// Its figures.
+    pub row: Row,
+    /// The uid of its user.
+    pub uid: Option<u32>,
+    /// The CPUs that it has there, or 0 if that is not known.
+    pub cpus: u32,
+    /// Its CPU time by category.
+    pub shares: Shares,
+    /// The file names of the MPI, OpenMP, GPU and math libraries that it maps.
+    pub libraries: BTreeSet<(Category, Arc<str>)>,
+    pub(super) node: usize,
+}
+
+/// By node and job.
+pub fn usage(run: &Run) -> Vec<Usage> {
+    let (classifier, mut shares) =
+        (Classifier::new(run), vec![Shares::default(); run.processes.len()]);
+    for samples in &run.samples {
+        shares[run.threads[samples.thread].process]
+            .add(classifier.of_stack(samples.stack), samples.ns);
+    }
+    let mut lives = vec![None; run.processes.len()];
+    for (index, thread) in run.threads.iter().enumerate() {
+        let life = run.life_of(index);
+        let (start, end) = lives[thread.process].unwrap_or((life.start, life.end));
+        lives[thread.process] = if life.is_empty() {
+            lives[thread.process]
+        } else {
+            Some((start.min(life.start), end.max(life.end)))
+        };
+    }
+    // Anybody can put a job's id in their environment, so it counts only for a job that has no cgroup.
+    let jobs = run
+        .processes
+        .iter()
+        .filter_map(|process| Some((process.node, process.record.job.as_ref()?)));
+    let confined: BTreeSet<_> =
+        jobs.filter(|(_, job)| job.is_from_cgroup).map(|(node, job)| (node, &job.id)).collect();
+    let mut members = BTreeMap::<_, Vec<usize>>::new();
+    for (index, process) in
+        run.processes.iter().enumerate().filter(|(index, _)| lives[*index].is_some())
+    {
+        let job = process
+            .record
+            .job
+            .as_ref()
+            .filter(|job| job.is_from_cgroup || !confined.contains(&(process.node, &job.id)));
+        members.entry((process.node, job.map(|job| &job.id))).or_default().push(index);
+    }
+    let each = members.into_iter().map(|((node, id), members)| {
+        let records =
+            || members.iter().map(|&index| &run.processes[index].record).filter(|_| id.is_some());
+        let owner = records().min_by_key(|record| record.uid == Some(0));
+        let cpus =
+            records().filter_map(|record| Some(record.job.as_ref()?.cpus)).max().unwrap_or(0);
+        let (start, end) = members
+            .iter()
+            .filter_map(|&index| lives[index])
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            .unwrap_or_default();
+        let (mut sum, header) = (Shares::default(), run.header(node));
+        members.iter().for_each(|&index| sum.merge(shares[index]));
+        let (mpi_s, omp_wait_s) = (sum.seconds(Category::Mpi), sum.seconds(Category::Omp));
+        let first_s = run
+            .nodes
+            .iter()
+            .map(|node| Nanos(node.header.started_unix_ns))
+            .min()
+            .unwrap_or_default()
+            .seconds();
+        let mut row = Row {
+            job: id.cloned(),
+            user: owner.map(|owner| owner.user.clone()),
+            account: records()
+                .filter_map(|record| Some(&record.job.as_ref()?.account))
+                .find(|account| !account.is_empty())
+                .cloned(),
+            allocated_s: (cpus > 0).then(|| f64::from(cpus) * end.since(start).seconds()),
+            useful_s: (Nanos(sum.total_ns()).seconds() - mpi_s - omp_wait_s).max(0.0),
+            mpi_s,
+            omp_wait_s,
+            jobs: 1,
+            hosts: [header.host.clone()].into(),
+            start_unix_s: first_s + start.seconds(),
+            end_unix_s: first_s + end.seconds(),
+            ..Row::default()
+        };
+        row.settle();
+        let modules = members.iter().flat_map(|&index| &run.processes[index].modules);
+        let libraries =
+            modules.map(|&module| (classifier.of_module(module), run.modules[module].name.clone()));
+        let libraries = libraries
+            .filter(|(category, _)| category.is_runtime() || *category == Category::Math)
+            .collect();
+        Usage { row, uid: owner.and_then(|owner| owner.uid), cpus, shares: sum, libraries, node }
+    });
+    each.collect()
+}
