@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod topics {
+    mod agent;
+    mod cgroups;
+    mod cluster;
     mod compare;
     mod errors;
     mod events;
@@ -11,6 +14,7 @@ mod topics {
     mod gpu_runtimes;
     mod gpu_timelines;
     mod harmless;
+    mod html;
     mod libc_sets;
     mod loops;
     mod mpi;
@@ -24,7 +28,9 @@ mod topics {
     mod sudo;
     mod symbols;
     mod timemory;
+    mod top;
     mod views;
+    mod whole_node;
 }
 
 use bprof_harness::{Profile, View, build};

@@ -8,7 +8,7 @@ async function open(page, section) {
   await settle(page);
 }
 
-const rows = (page) => page.locator("table").first().locator("tr").evaluateAll((all) => all.map((row) => Array.from(row.cells, (cell) => cell.textContent)));
+const rows = (page) => page.locator(".scroll table").first().locator("tr").evaluateAll((all) => all.map((row) => Array.from(row.cells, (cell) => cell.textContent)));
 
 const frames = (page) =>
   page.locator(".frame").evaluateAll((all) =>

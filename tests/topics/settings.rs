@@ -194,8 +194,9 @@ fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
     );
     let job = ["sh", "-c", "sleep 0.2; true", "--password=hunter2"];
     run(profile.launcher("", &job).envs(secrets)).succeeded();
-    let names =
-        ["metadata.json", "perfetto-trace.proto", "recording.bprof"].map(String::from).into_iter();
+    let names = ["metadata.json", "perfetto-trace.proto", "recording.bprof", "report.html"]
+        .map(String::from)
+        .into_iter();
     let metrics = ["sampling_cpu_clock", "sampling_wall_clock", "wall_clock"]
         .map(|name| [".json", ".tree.json", ".txt"].map(|end| format!("{name}{end}")));
     assert_eq!(files_in(&profile.folder()), names.chain(metrics.concat()).collect::<Vec<_>>());

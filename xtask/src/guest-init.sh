@@ -8,5 +8,13 @@ mount -t sysfs none /sys
 mount -t devtmpfs none /dev
 export PATH=/bin:/usr/bin
 echo "Linux $(uname -r)"
-@TESTS@ --color never && echo "@PASSED@"
+mount -t tmpfs none /sys/fs/cgroup
+mkdir /sys/fs/cgroup/unified /sys/fs/cgroup/freezer
+mount -t cgroup2 none /sys/fs/cgroup/unified
+mount -t cgroup -o freezer none /sys/fs/cgroup/freezer
+ip link set lo up
+@PROGRAM@ --color never @TESTS@ &&
+	echo 1 > /sys/devices/system/cpu/cpu2/online &&
+	@PROGRAM@ --color never --ignored --test-threads 1 whole_node:: &&
+	echo "@PASSED@"
 poweroff -f

@@ -72,11 +72,35 @@ fn test() -> Result<()> {
     ]))?;
     check(
         Command::new("shellcheck")
-            .args([".ci/run", "xtask/src/guest-init.sh", "xtask/src/pack-guest.sh"])
+            .args([
+                ".ci/run",
+                "tests/cluster/start.sh",
+                "xtask/src/guest-init.sh",
+                "xtask/src/pack-guest.sh",
+            ])
             .current_dir(repository()),
     )?;
     let ruff = || Command::new(bprof_harness::package("python/bin/ruff"));
     check(ruff().args(["check", "--no-cache", "tests"]).current_dir(repository()))?;
+    let node_tool = |name: &str| {
+        Command::new(bprof_harness::package(&format!("node/node_modules/.bin/{name}")))
+    };
+    check(
+        node_tool("tsc")
+            .args(["--checkJs", "--project", "userspace/output/web"])
+            .current_dir(repository()),
+    )?;
+    check(
+        node_tool("oxlint")
+            .args([
+                "--deny-warnings",
+                "--ignore-pattern",
+                "**/vendor",
+                "userspace/output/web",
+                "tests",
+            ])
+            .current_dir(repository()),
+    )?;
     let mut tests = cargo();
     if !shell::is_root() {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");

@@ -104,7 +104,8 @@ fn initramfs(folder: &Path) -> Result<PathBuf> {
     let _ = fs::remove_dir_all(&root);
     fs::create_dir(&root)?;
     let init = include_str!("guest-init.sh")
-        .replace("@TESTS@", &format!("'{}' {}", programs[0], TESTS.join(" ")))
+        .replace("@PROGRAM@", &format!("'{}'", programs[0]))
+        .replace("@TESTS@", &TESTS.join(" "))
         .replace("@PASSED@", PASSED);
     fs::write(root.join("init"), init)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
@@ -131,11 +132,13 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<String> {
         "stdio",
     ]);
     qemu.args([
+        "-smp",
+        "3",
         "-nic",
         "none",
         "-no-reboot",
         "-append",
-        "console=ttyS0 quiet panic=-1 mitigations=off",
+        "console=ttyS0 quiet panic=-1 mitigations=off maxcpus=1 bprof.guest",
     ]);
     let ended = qemu
         .arg("-kernel")

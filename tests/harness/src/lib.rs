@@ -4,21 +4,29 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod agent;
+mod cgroup;
+mod cluster;
 mod hard_cases;
 mod mpi;
 mod process;
 mod profile;
 mod readers;
 mod synthetic;
+mod terminal;
 mod turns;
 pub mod witness;
 mod workload;
 
+pub use agent::Agent;
+pub use cgroup::Cgroup;
+pub use cluster::Cluster;
 pub use hard_cases::{HARD_CASES, HardCase};
 pub use mpi::{Lammps, Mpi};
 pub use process::{Finished, Running, command, run, wait_until};
 pub use profile::{Profile, View, frame_names, number, text};
 pub use readers::{browse, load_in_hatchet, query_trace};
 pub use synthetic::Synthetic;
+pub use terminal::Terminal;
 pub use turns::alone;
 pub use workload::{build, gpu_stand_in, package, packages_folder, repository, workloads_folder};

@@ -91,6 +91,11 @@ impl Running {
         contents(&self.stdout)
     }
 
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
     /// Whether it has exited.
     pub fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()

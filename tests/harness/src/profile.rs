@@ -1,6 +1,7 @@
 //! One run of the profiler, and its reports.
 
 use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,6 +34,14 @@ impl Profile {
     /// The folder that commands run in.
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
+    }
+
+    /// A copy of `program` in the scratch folder, which every user may then run.
+    pub fn share(&self, program: &str) -> String {
+        // A file that this process has open for writing cannot be run by another thread's child.
+        run(Command::new("install").args([program, "."]).current_dir(self.scratch())).succeeded();
+        std::fs::set_permissions(self.scratch(), std::fs::Permissions::from_mode(0o755)).unwrap();
+        self.scratch().join(Path::new(program).file_name().unwrap()).to_str().unwrap().into()
     }
 
     /// The output folder.
@@ -93,8 +102,15 @@ impl Profile {
     /// A view's name, and any further flags.
     #[track_caller]
     pub fn view(&self, name: &str) -> View {
-        let report = self.report(&format!("--format json --view {name}")).succeeded();
-        View::parse(name, &report.stdout)
+        self.view_of("", name)
+    }
+
+    /// The same for a folder within the output folder.
+    #[track_caller]
+    pub fn view_of(&self, folder: &str, name: &str) -> View {
+        let mut command = self.command();
+        command.arg("report").arg(self.folder().join(folder)).args(["--format", "json", "--view"]);
+        View::parse(name, &run(command.args(name.split_whitespace())).succeeded().stdout)
     }
 
     /// A view of `compare`, and any further flags, with this run as the reference.
@@ -116,7 +132,8 @@ impl Profile {
         self.view("summary").rows.remove(0)
     }
 
-    fn recorder(&self, flags: &str) -> Command {
+    /// The command that records with `flags`, which say whom.
+    pub fn recorder(&self, flags: &str) -> Command {
         let mut command = self.command();
         command.arg("-o").arg(self.folder()).args(flags.split_whitespace());
         command
@@ -124,8 +141,9 @@ impl Profile {
 }
 
 impl View {
+    /// Reads the JSON of the view `name`.
     #[track_caller]
-    fn parse(name: &str, json: &str) -> Self {
+    pub fn parse(name: &str, json: &str) -> Self {
         let json: Value = serde_json::from_str(json).unwrap();
         assert_eq!(json["view"].as_str(), name.split(' ').next());
         let notes: Vec<_> =

@@ -6,9 +6,9 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use bprof_recording::{
-    Builder, Call, CallKind, Completeness, FILE_NAME, Function, FunctionId, Header, Load, Module,
-    ModuleId, Nanos, Process, Progress, Sample, StackId, Symbol, SymbolFrame, Thread, ThreadId,
-    Ticket, ValueNames, Writer,
+    Builder, Call, CallKind, Clock, Completeness, FILE_NAME, Function, FunctionId, Header, Load,
+    Module, ModuleId, Nanos, Process, Progress, Sample, StackId, Symbol, SymbolFrame, Thread,
+    ThreadId, Ticket, ValueNames, Writer,
 };
 
 const PERIOD_NS: u64 = 5_000_000;
@@ -119,7 +119,13 @@ impl Synthetic {
         let chunk = builder.records();
         chunk.header = Some(Header {
             host: format!("node{node:03}"),
-            started_unix_ns: 1_700_000_000_000_000_000,
+            // Each node's wall clock is a second ahead of the one before.
+            started_unix_ns: (1_700_000_000 + u64::from(node)) * 1_000_000_000,
+            clock: Some(Clock {
+                reference: "node000".into(),
+                ahead_ns: i64::from(node) * 1_000_000_000,
+                error_ns: 100_000,
+            }),
             sample_period_ns: PERIOD_NS,
             command: vec!["synthetic".into()],
             has_waits: true,

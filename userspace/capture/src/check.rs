@@ -98,9 +98,11 @@ pub fn capabilities() -> Vec<Capability> {
 }
 
 fn privilege() -> Result<(), Error> {
-    // CAP_SYS_ADMIN covers BPF, perf events and /proc/PID/map_files.
+    // CAP_SYS_ADMIN covers BPF, perf events and /proc/PID/map_files, and so do these three together.
+    const PARTS_OF_ADMIN: u64 = 0b111 << 38;
     const NEEDED: [(u32, &str); 2] = [(21, "CAP_SYS_ADMIN"), (19, "CAP_SYS_PTRACE")];
     let held = proc::status(std::process::id()).map_or(0, |status| status.capeff);
+    let held = held | u64::from(held & PARTS_OF_ADMIN == PARTS_OF_ADMIN) << 21;
     let missing: Vec<_> =
         NEEDED.iter().filter(|(bit, _)| held >> bit & 1 == 0).map(|(_, name)| *name).collect();
     if missing.is_empty() { Ok(()) } else { Err(Error::NoPrivilege(missing.join(" and "))) }

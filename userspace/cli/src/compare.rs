@@ -15,6 +15,12 @@ use crate::report::{Printer, print};
 use crate::settings::Settings;
 
 pub fn run(args: &Compare) -> Result<()> {
+    if args.folders.len() < 2 {
+        return Err(crate::WrongUsage(
+            "give two runs or more to compare; `report` shows one".into(),
+        )
+        .into());
+    }
     if args.output.is_some() && !matches!(args.format, CompareFormat::Html) {
         return Err(crate::WrongUsage(
             "-o is for --format html; redirect the other formats with >".into(),

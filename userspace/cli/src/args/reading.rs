@@ -54,7 +54,7 @@ pub struct Shape {
 #[derive(clap::Args)]
 pub struct Compare {
     /// The output folders of the runs; the first is the reference
-    #[arg(required = true, num_args = 2.., value_name = "DIR")]
+    #[arg(required = true, value_name = "DIR")]
     pub folders: Vec<PathBuf>,
     /// What to show
     #[arg(long, default_value = "functions")]

@@ -27,7 +27,7 @@ const LOOKS: [(Category, &str, u8); 11] = [
     (Category::Mpi, "▒", 214),
 ];
 const COLUMNS: [u16; 6] = [6, 8, 15, 6, 9, 9];
-const KEYS: &str = "↑↓ choose  Enter in  Esc out  p pause  s sort  / filter  w save  q quit";
+const KEYS: &str = "q quit  Enter in  Esc out  p pause  s sort  / filter  w save";
 
 pub(super) fn draw(frame: &mut Frame<'_>, screen: &mut Screen) {
     let rows = (screen.figures.rows.len() + 2).min((frame.area().height / 2).into()) as u16;
@@ -75,14 +75,15 @@ fn heading_line(screen: &Screen) -> Line<'static> {
         ""
     };
     let facts = format!(
-        "  at {:.0} s, over the last {:.0} s, {lost} lost  ",
+        " at {:.0} s, over the last {:.0} s, {lost} lost  ",
         elapsed.seconds(),
         window.seconds()
     );
     Line::from_iter([
         format!("bpftrace-prof top: {}", printable(&screen.title)).bold(),
-        facts.into(),
+        " ".into(),
         state.reversed(),
+        facts.into(),
     ])
 }
 
