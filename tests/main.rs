@@ -9,8 +9,11 @@ mod topics {
     mod compare;
     mod errors;
     mod events;
+    mod faults;
+    mod field_reports;
     mod findings;
     mod functions;
+    mod fuzz;
     mod gpu_runtimes;
     mod gpu_timelines;
     mod harmless;
@@ -21,7 +24,9 @@ mod topics {
     mod mpi_calls;
     mod openmp;
     mod perfetto;
+    mod properties;
     mod recording;
+    mod safety;
     mod selection;
     mod settings;
     mod stacks;
@@ -47,6 +52,30 @@ fn family() -> String {
 
 fn calls() -> String {
     build("calls", "gcc -O2 -fcf-protection calls.c")
+}
+
+fn mishaps() -> String {
+    build("mishaps", "gcc -O2 -g -pthread mishaps.c -ldl")
+}
+
+/// Starts a workload, and waits until it says that it is ready.
+fn ready(command: &mut std::process::Command) -> bprof_harness::Running {
+    let mut process = bprof_harness::Running::start(command);
+    process.wait_for("ready");
+    process
+}
+
+/// The same cases in every run. `FUZZ=N` runs N times as many, from the seed N.
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let factor = std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap());
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(factor.into());
+    proptest::test_runner::Config {
+        cases: cases * factor,
+        rng_seed,
+        failure_persistence: None,
+        max_shrink_iters: 100,
+        ..Default::default()
+    }
 }
 
 fn faults() -> String {

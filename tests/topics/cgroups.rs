@@ -6,7 +6,7 @@ use std::process::Command;
 use bprof_harness::{Cgroup, Profile, Running, frame_names, number, run};
 use serde_json::json;
 
-use crate::{assert_contains, assert_near, family, profile};
+use crate::{assert_contains, assert_near, family, profile, ready};
 
 pub fn record(profile: &Profile, flags: &str) -> Running {
     let mut profiler = Running::start(&mut profile.recorder(flags));
@@ -17,13 +17,6 @@ pub fn record(profile: &Profile, flags: &str) -> Running {
 pub fn finish(mut profiler: Running) {
     profiler.signal(libc::SIGINT);
     profiler.finish().succeeded();
-}
-
-/// A process whose input is open waits before it works, so it is selected by then.
-fn ready(command: &mut Command) -> Running {
-    let mut process = Running::start(command);
-    process.wait_for("ready");
-    process
 }
 
 #[test]

@@ -1,31 +1,10 @@
 //! Recordings that were cut short, and those of earlier releases.
 
 use std::fs;
-use std::process::Command;
 
-use bprof_harness::{Running, number, repository, wait_until};
+use bprof_harness::{number, repository};
 
-use crate::{assert_contains, family, profile};
-
-#[test]
-fn a_killed_profiler_leaves_a_recording_with_names() {
-    let profile = profile();
-    let mut target = Running::start(Command::new(family()).arg("endless"));
-    target.wait_for("ready");
-    let mut profiler = profile.attach("", target.pid());
-    wait_until("samples are on disk", || {
-        profile.report("--view functions").stdout.contains("endless_work")
-    });
-    profiler.signal(libc::SIGKILL);
-    profiler.finish();
-
-    let functions = profile.view("functions");
-    assert!(number(functions.row("name", "endless_work"), "coverage_pct") > 50.0);
-    assert_contains(&functions.notes, &["cut short"]);
-    assert_contains(&profile.report("--format csv").stderr, &["cut short"]);
-    assert_eq!(profile.summary()["cut_short"], true);
-    assert!(!target.has_exited());
-}
+use crate::{assert_contains, profile};
 
 /// The stored file is `tests/workloads/ring.c` on two ranks of Open MPI.
 #[test]

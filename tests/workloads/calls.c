@@ -71,7 +71,7 @@ FRAME int main(int argc, char **argv)
 		printf("%.0f\n", (wall_seconds() - start) / 20000 * 1e9);
 	} else if (!strcmp(argv[1], "flood")) {
 		blocked();
-		for (long i = 0; i < 200000; i++)
+		for (long i = 0; i < (argc > 2 ? atol(argv[2]) : 200000); i++)
 			hot(i, "", &out);
 	} else if (!strcmp(argv[1], "work")) {
 		FOR_CPU_SECONDS(seconds, 100)

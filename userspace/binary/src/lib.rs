@@ -9,6 +9,7 @@ mod elf;
 mod error;
 mod producer;
 mod routines;
+mod sanitized;
 mod symbolize;
 mod symbols;
 pub mod unwind;

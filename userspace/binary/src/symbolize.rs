@@ -1,6 +1,7 @@
 //! Addresses to function names, source lines and inlined frames.
 
 use std::cell::OnceCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use blazesym::MaybeDefault;
@@ -8,6 +9,7 @@ use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{self as blaze, CodeInfo, Input, Sym};
 use rustc_hash::FxHashMap;
 
+use crate::sanitized::Sanitized;
 use crate::unwind::UnwindTable;
 use crate::{Address, Binary, FileOffset, SymbolKind, demangle, x86};
 
@@ -34,12 +36,12 @@ pub(crate) type Place = (Arc<str>, u32);
 
 /// Names the code of one file.
 pub struct Symbolizer {
-    /// Whether it reads debug information, for lines and inlined frames, or only symbols.
-    pub reads_lines: bool,
     name: String,
     pub(crate) binary: Arc<Binary>,
     pub(crate) debug: Option<Binary>,
     pub(crate) table: Arc<UnwindTable>,
+    /// That of the debug file first.
+    files: Vec<Sanitized>,
     blaze: blaze::Symbolizer,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     indirect: OnceCell<FxHashMap<Address, String>>,
@@ -53,18 +55,21 @@ impl Symbolizer {
         binary: Arc<Binary>,
         debug: Option<Binary>,
         table: Arc<UnwindTable>,
+        wants_lines: bool,
     ) -> Self {
+        let files = debug
+            .iter()
+            .chain([&*binary])
+            .filter_map(|file| Sanitized::of(file, wants_lines).ok())
+            .collect();
         let (bound_slots, indirect) = Default::default();
-        Self {
-            reads_lines: true,
-            name,
-            binary,
-            debug,
-            table,
-            blaze: blaze_symbolizer(),
-            bound_slots,
-            indirect,
-        }
+        Self { name, binary, debug, table, files, blaze: blaze_symbolizer(), bound_slots, indirect }
+    }
+
+    /// Whether it has debug information that was not wanted, is damaged, or is too large.
+    pub fn skips_lines(&self) -> bool {
+        self.debug.as_ref().unwrap_or(&self.binary).has_section(".debug_info")
+            && !self.files.iter().any(|file| file.has_lines)
     }
 
     /// The frames at `offset`: the function that was compiled first, then each one inlined into it.
@@ -72,9 +77,8 @@ impl Symbolizer {
         let address = self.binary.address_of(offset).unwrap_or(Address(offset.0));
         let start = self.table.function_at(address).map_or(address, |range| range.start);
         let symbol = self
-            .debug
+            .files
             .iter()
-            .chain([&*self.binary])
             .filter_map(|file| self.lookup(file, address))
             // A symbol with no size would otherwise claim all the nameless code that follows it.
             .find(|symbol| symbol.size.is_some() || symbol.addr == 0 || symbol.addr >= start.0);
@@ -92,7 +96,7 @@ impl Symbolizer {
 
     /// The lines of [`Self::frames`], as far as they are known.
     pub(crate) fn places(&self, address: Address) -> Vec<Place> {
-        let Some(symbol) = self.lookup(self.debug.as_ref().unwrap_or(&self.binary), address) else {
+        let Some(symbol) = self.files.first().and_then(|file| self.lookup(file, address)) else {
             return Vec::new();
         };
         let lines = std::iter::once(symbol.code_info.as_deref())
@@ -107,11 +111,13 @@ impl Symbolizer {
             .collect()
     }
 
-    fn lookup(&self, file: &Binary, address: Address) -> Option<Sym<'_>> {
-        let source =
-            Source::Elf(Elf { debug_syms: self.reads_lines, ..Elf::new(file.proc_path()) });
-        let found = self.blaze.symbolize_single(&source, Input::VirtOffset(address.0));
-        found.ok()?.into_sym().filter(|symbol| !symbol.name.is_empty())
+    fn lookup(&self, file: &Sanitized, address: Address) -> Option<Sym<'_>> {
+        let source = Source::Elf(Elf { debug_syms: file.has_lines, ..Elf::new(file.path()) });
+        // A file that makes it panic costs only its own names.
+        let found = catch_unwind(AssertUnwindSafe(|| {
+            self.blaze.symbolize_single(&source, Input::VirtOffset(address.0))
+        }));
+        found.ok()?.ok()?.into_sym().filter(|symbol| !symbol.name.is_empty())
     }
 
     /// In a stripped C library, only its resolver says that some code is one version of `memcpy`.

@@ -1,7 +1,7 @@
 //! The files that are derived from a recording.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use bprof_output::timemory::{self, Report, Style};
 use bprof_output::{Error, html, metadata, perfetto};
 use bprof_recording::Process;
 
+use crate::anchor;
 use crate::naming::Naming;
 use crate::progress::Progress;
 use crate::settings::{Key, Settings, listing, table};
@@ -207,13 +208,15 @@ fn replace<T>(
     if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
         return fill(&mut File::options().write(true).open(path)?);
     }
-    let folder = path.parent().unwrap_or(Path::new(""));
-    fs::create_dir_all(folder)?;
-    let mut draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    let made = fill(draft.as_file_mut())?;
-    draft.persist(path).map_err(io::Error::from)?;
-    Ok(made)
+    anchor::within(path, |path| {
+        let draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().unwrap_or(path));
+        let mut draft = draft.map_err(|error| io::Error::from(error.kind()))?;
+        let made = fill(draft.as_file_mut())?;
+        draft.persist(path).map_err(io::Error::from)?;
+        Ok(made)
+    })
 }
 
 /// A path as one word for a shell.

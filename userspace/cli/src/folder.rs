@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use bprof_capture::Invoker;
 use bprof_recording::FILE_NAME;
 
+use crate::anchor;
 use crate::naming::Naming;
 
 const MAX_RUNS_IN_A_MINUTE: u32 = 1000;
@@ -18,6 +20,8 @@ pub struct Folder {
     pub recording: PathBuf,
     /// The folders that did not exist before, innermost first.
     created: Vec<PathBuf>,
+    /// Our recordings, so that nobody can put another in their place.
+    held: Vec<File>,
 }
 
 impl Folder {
@@ -63,28 +67,51 @@ impl Folder {
     /// Makes the folder in which each node will make one of its own.
     pub fn of_nodes(chosen: Option<&Path>, naming: &Naming<'_>, invoker: &Invoker) -> Result<Self> {
         let (mut folder, _) = Self::create_for(chosen, naming, invoker, true)?;
-        invoker.access(|| fs::remove_file(&folder.recording))?;
-        folder.recording = folder.path.clone();
+        invoker.access(|| anchor::within(&folder.recording, |path| fs::remove_file(path)))?;
+        (folder.recording, folder.held) = (folder.path.clone(), Vec::new());
         Ok(folder)
+    }
+
+    /// Takes the recording that a node has made at `within` this folder.
+    pub fn adopt(&mut self, within: &Path) -> io::Result<()> {
+        let open = |path: &Path| {
+            File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+        };
+        self.path.join(within).metadata()?;
+        anchor::within(&self.path.join(within), open).map(|file| self.held.push(file))
+    }
+
+    /// The paths by which to read the recordings.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        self.held.iter().map(anchor::of_descriptor).collect()
     }
 
     /// Removes what was created, when the recording never began.
     pub fn discard(self, invoker: &Invoker) {
         let remove = || {
-            fs::remove_file(&self.recording)
-                .and_then(|()| self.created.iter().try_for_each(fs::remove_dir))
+            anchor::within(&self.recording, |path| fs::remove_file(path))
+                .and_then(|()| self.remove_created())
         };
         invoker.access(remove).ok();
+    }
+
+    /// Only those that are empty.
+    fn remove_created(&self) -> io::Result<()> {
+        self.created
+            .iter()
+            .try_for_each(|folder| anchor::within(folder, |path| fs::remove_dir(path)))
     }
 
     /// Gives the recording the name that its keys have now that the ranks are known, unless that is taken.
     pub fn settle_name(&mut self, naming: &Naming<'_>) {
         let settled = self.path.join(naming.unnumbered(FILE_NAME));
-        let is_linked = settled.parent().is_some_and(|folder| fs::create_dir_all(folder).is_ok())
-            && fs::hard_link(&self.recording, &settled).is_ok();
-        if is_linked {
-            fs::remove_file(std::mem::replace(&mut self.recording, settled)).ok();
-            self.created.iter().try_for_each(fs::remove_dir).ok();
+        let rename = |from: &Path| {
+            anchor::within(&settled, |to| fs::hard_link(from, to))
+                .and_then(|()| fs::remove_file(from))
+        };
+        if anchor::within(&self.recording, rename).is_ok() {
+            self.recording = settled;
+            self.remove_created().ok();
         }
     }
 
@@ -110,10 +137,13 @@ impl Folder {
             .ancestors()
             .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
         let created = missing.map(PathBuf::from).collect();
-        fs::create_dir_all(folder)?;
-        match File::create_new(&recording) {
+        match anchor::within(&recording, |path| File::create_new(path)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
-            file => Ok(Some((Self { path: path.into(), recording, created }, file?))),
+            Err(error) => Err(error),
+            Ok(file) => Ok(Some((
+                Self { path: path.into(), recording, created, held: vec![file.try_clone()?] },
+                file,
+            ))),
         }
     }
 }

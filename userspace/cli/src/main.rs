@@ -1,6 +1,7 @@
 //! The `bpftrace-prof` command.
 
 mod agent;
+mod anchor;
 mod args;
 mod check;
 mod compare;

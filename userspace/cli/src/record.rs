@@ -122,11 +122,7 @@ pub fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
 pub fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Result<()> {
     let progress = &Progress::new(Some(Signals::watch()?));
     let open = |folder: &Folder| {
-        Run::open_watched(
-            std::slice::from_ref(&folder.recording),
-            Filter::default(),
-            progress.watcher(),
-        )
+        Run::open_watched(&folder.sources(), Filter::default(), progress.watcher())
     };
     let mut derive = || {
         if !settings.text(Key::OUTPUT_PREFIX).is_empty() {

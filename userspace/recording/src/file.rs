@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use crate::Chunk;
 
@@ -14,6 +15,10 @@ pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"\x89BPROF\r\n";
 /// The profiler ends a chunk long before this size, which bounds a reader's memory.
 const MAX_CHUNK_BYTES: u64 = 128 << 20;
+/// These two keep a small file from taking much memory. A chunk that compresses better is padded.
+const MAX_EXPANSION: usize = 200;
+const MAX_RECORDS: usize = 1 << 21;
+const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// Why a recording cannot be read.
@@ -25,6 +30,11 @@ pub enum Error {
     /// The file is something else.
     #[error("it is not a bpftrace-prof recording; give the folder that a profiling run wrote")]
     NotARecording,
+    /// No profiler wrote it.
+    #[error(
+        "a chunk is over the limit of 128 MiB, 2 million records or 200 times its stored size; it was altered, so use the original"
+    )]
+    OverLimit,
     /// The file is from a later release.
     #[error(
         "it has format version {0}, and this bpftrace-prof reads up to {FORMAT_VERSION}; install a newer one"
@@ -57,7 +67,12 @@ impl<W: Write> Writer<W> {
                 "one second of the recording is over the limit of 128 MiB",
             ));
         }
-        let body = self.compressor.compress(&chunk.encode_to_vec())?;
+        let encoded = chunk.encode_to_vec();
+        let mut body = self.compressor.compress(&encoded)?;
+        if let Some(lacking @ 1..) = encoded.len().div_ceil(MAX_EXPANSION).checked_sub(body.len()) {
+            body.extend([SKIPPABLE_FRAME, lacking as u32].map(u32::to_le_bytes).as_flattened());
+            body.resize(body.len() + lacking, 0);
+        }
         let (len, checksum) = (body.len() as u32, crc32fast::hash(&body));
         self.output
             .write_all(&[&len.to_le_bytes()[..], &checksum.to_le_bytes(), &body].concat())?;
@@ -111,8 +126,10 @@ impl<R: Read> Reader<R> {
         if (body.len() as u64) < len && len <= MAX_CHUNK_BYTES {
             return Ok(None);
         }
-        let chunk =
-            (len > 0 && crc32fast::hash(&body) == checksum).then(|| decode(&body)).flatten();
+        let chunk = (len > 0 && crc32fast::hash(&body) == checksum)
+            .then(|| decode(&body))
+            .transpose()?
+            .flatten();
         match &chunk {
             None => self.ending = Ending::Damaged,
             Some(chunk) if chunk.progress.is_some_and(|progress| progress.finished) => {
@@ -129,10 +146,23 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn decode(body: &[u8]) -> Option<Chunk> {
-    let size = zstd::zstd_safe::get_frame_content_size(body).ok()??;
-    let encoded = zstd::bulk::decompress(body, size.min(MAX_CHUNK_BYTES) as usize).ok()?;
-    Chunk::decode(encoded.as_slice()).ok()
+/// Gives `None` if it is damaged.
+fn decode(body: &[u8]) -> Result<Option<Chunk>, Error> {
+    let Ok(Some(size)) = zstd::zstd_safe::get_frame_content_size(body) else { return Ok(None) };
+    if size > MAX_CHUNK_BYTES.min((body.len() * MAX_EXPANSION) as u64) {
+        return Err(Error::OverLimit);
+    }
+    let Ok(encoded) = zstd::bulk::decompress(body, size as usize) else { return Ok(None) };
+    let mut rest = encoded.as_slice();
+    let records = std::iter::from_fn(|| {
+        let (tag, kind) = decode_key(&mut rest).ok()?;
+        skip_field(kind, tag, &mut rest, DecodeContext::default()).ok()
+    });
+    if records.count() > MAX_RECORDS {
+        Err(Error::OverLimit)
+    } else {
+        Ok(Chunk::decode(encoded.as_slice()).ok())
+    }
 }
 
 fn read_up_to(input: &mut impl Read, len: u64) -> io::Result<Vec<u8>> {
@@ -208,6 +238,28 @@ mod tests {
             let (chunks, ending) = read(&damaged);
             assert_eq!(chunks.len(), 1);
             assert_ne!(ending, Ending::Finished);
+        }
+    }
+
+    #[test]
+    fn a_bomb_is_refused_and_a_chunk_that_only_repeats_itself_is_not() {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        let repetitive = Chunk { strings: vec!["x".repeat(10 << 20)], ..Chunk::default() };
+        writer.write(&repetitive).unwrap();
+        assert!(read(&writer.output).0 == std::slice::from_ref(&repetitive));
+        let body = zstd::bulk::compress(&repetitive.encode_to_vec(), 1).unwrap();
+        let bomb = [
+            &writer.output[..12],
+            &(body.len() as u32).to_le_bytes(),
+            &crc32fast::hash(&body).to_le_bytes(),
+            &body,
+        ]
+        .concat();
+        let mut many = Writer::new(Vec::new()).unwrap();
+        many.write(&Chunk { strings: vec![String::new(); MAX_RECORDS + 1], ..Chunk::default() })
+            .unwrap();
+        for bytes in [bomb, many.output] {
+            assert!(matches!(Reader::new(&bytes[..]).unwrap().next_chunk(), Err(Error::OverLimit)));
         }
     }
 

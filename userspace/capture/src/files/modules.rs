@@ -61,6 +61,7 @@ pub(crate) struct Modules<'a> {
     recording: Option<(&'a Bpf, &'a Sink, Unwind)>,
     by_id: Mutex<FxHashMap<ModuleId, Arc<Module>>>,
     by_identity: Mutex<FxHashMap<Identity, Arc<Module>>>,
+    has_overflowed: Once,
 }
 
 impl<'a> Modules<'a> {
@@ -74,7 +75,12 @@ impl<'a> Modules<'a> {
     }
 
     fn with(recording: Option<(&'a Bpf, &'a Sink, Unwind)>) -> Self {
-        let modules = Self { recording, by_id: Mutex::default(), by_identity: Mutex::default() };
+        let modules = Self {
+            recording,
+            by_id: Mutex::default(),
+            by_identity: Mutex::default(),
+            has_overflowed: Once::new(),
+        };
         modules.add(ModuleId::KERNEL, "[kernel]".into(), None, None);
         modules.add(ModuleId::ANONYMOUS, "[anonymous]".into(), None, None);
         modules.load_rules(&modules.add(ModuleId::UNKNOWN, "[unknown]".into(), None, None));
@@ -166,7 +172,12 @@ impl<'a> Modules<'a> {
         path: PathBuf,
         owner: &Arc<Owner>,
     ) -> Option<Arc<Module>> {
-        let (identity, id) = (identity(&file.metadata().ok()?), self.identify(&file)?);
+        let (identity, id) = (identity(&file.metadata().ok()?), self.identify(&file));
+        if let (None, Some((_, sink, _))) = (id, self.recording) {
+            let text = "Some files could not be told apart, as past the limit of 8,192, so their code is [unknown].";
+            self.has_overflowed.call_once(|| sink.notice(NoticeKind::Sampling, None, text.into()));
+        }
+        let id = id?;
         // Held throughout, so that two threads do not both add one file.
         let mut by_identity = self.by_identity.lock();
         let known = self.get(id).filter(|module| module.owner.is_some());

@@ -115,6 +115,9 @@ impl<'a> Attacher<'a> {
         links: &mut Vec<Link>,
     ) -> bool {
         let Some(binary) = &module.binary else { return false };
+        if proc::status(pid).is_some_and(|status| status.state.starts_with('Z')) {
+            self.complain(pid, module, "its main thread has exited, and the kernel places probes through that");
+        }
         let tagged: Vec<_> = probes
             .iter()
             .map(|probe| Probe {

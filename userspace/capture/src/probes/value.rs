@@ -59,7 +59,7 @@ impl Reading {
                 }
             });
             value.map_err(|problem| {
-                (text.span().start, format!("in \"{}\", {problem}", text.get_ref()))
+                (text.span().start, format!("in \"{:.200}\", {problem:.200}", text.get_ref()))
             })
         };
         // A plain number costs nothing at run time.

@@ -102,7 +102,12 @@ pub fn run(args: &Record) -> Result<()> {
             ending.get_or_insert_with(Instant::now);
         }
     }
-    nodes.iter_mut().for_each(|node| node.finish(&whole, &invoker));
+    let name = naming.unnumbered(bprof_recording::FILE_NAME);
+    for node in &mut nodes {
+        let is_here = invoker.access(|| folder.adopt(&Path::new(&node.name).join(&name))).is_ok();
+        node.finish(is_here);
+    }
+    ensure!(!folder.sources().is_empty(), "no node left a recording in {}", folder.path.display());
     invoker.access(|| Ok(record::finish(&mut folder, &settings, &invoker)))?
 }
 
@@ -183,7 +188,7 @@ impl Node {
     }
 
     /// Says what went wrong there, if anything did.
-    fn finish(&mut self, folder: &Path, invoker: &Invoker) {
+    fn finish(&mut self, has_recording: bool) {
         self.srun.kill().ok();
         let mut bytes = Vec::new();
         self.messages.rewind().and_then(|()| self.messages.read_to_end(&mut bytes)).ok();
@@ -193,7 +198,7 @@ impl Node {
                 .lines()
                 .filter(|line| !line.contains("Exited with") && !line.contains("do not allocate"));
             causes.next_back().unwrap_or("it did not finish in time")
-        } else if invoker.access(|| folder.join(&self.name).metadata()).is_err() {
+        } else if !has_recording {
             "its recording is on a file system of its own; copy it here, or choose a shared one with -o"
         } else {
             return;
