@@ -191,8 +191,9 @@ fn a_closed_pipe_ends_neither_a_recording_nor_a_report_badly() {
     );
     let profile = watched.finish(target);
     assert_is_whole(&profile);
-    let closed =
-        |command: &mut Command| { command.stdout(std::io::pipe().map(|(_, writer)| writer).unwrap()).output().unwrap() };
+    let closed = |command: &mut Command| {
+        command.stdout(std::io::pipe().map(|(_, writer)| writer).unwrap()).output().unwrap()
+    };
     for flags in
         ["report out --view stacks", "report out --format csv", "export out --format html -o -"]
     {
@@ -219,7 +220,9 @@ fn the_map_of_files_overflows() {
     let mut target = mishap("files 8300");
     let watched = Watched::attach(TRACE, target.pid());
     target.send("go\n");
-    wait_until("the loss is noted", || watched.profile.report("--view functions --format json").stdout.contains("limit of 8,192"));
+    wait_until("the loss is noted", || {
+        watched.profile.report("--view functions --format json").stdout.contains("limit of 8,192")
+    });
     assert_is_whole(&watched.finish(target));
 }
 
@@ -245,9 +248,8 @@ fn the_target_exits_or_execs_during_the_attach() {
             profile(),
             Running::start(Command::new(mishaps()).args(["execs", &execs.to_string()])),
         );
-        let mut profiler = Running::start(
-            profile.recorder("").args(["-p", &target.pid().to_string()]),
-        );
+        let mut profiler =
+            Running::start(profile.recorder("").args(["-p", &target.pid().to_string()]));
         target.finish().succeeded();
         let finished = profiler.finish();
         match finished.status.code() {
@@ -269,10 +271,21 @@ fn the_target_exits_or_execs_during_the_attach() {
 #[test]
 fn the_target_has_lost_its_main_thread() {
     let target = mishap("leaderless");
-    wait_until("it is a zombie", || fs::read_to_string(format!("/proc/{}/stat", target.pid())).unwrap().contains(") Z "));
+    wait_until("it is a zombie", || {
+        fs::read_to_string(format!("/proc/{}/stat", target.pid())).unwrap().contains(") Z ")
+    });
     let profile = Watched::attach(TRACE, target.pid()).finish(target);
-    assert_near(profile.view("stacks").sum("exclusive_s", |row| frame_names(row).ends_with(&["survivor", "plain_work"])), 0.2, 0.1);
-    assert_contains(&profile.view("tree").notes, &["mishaps is not fully traced", "its main thread has exited"]);
+    assert_near(
+        profile
+            .view("stacks")
+            .sum("exclusive_s", |row| frame_names(row).ends_with(&["survivor", "plain_work"])),
+        0.2,
+        0.1,
+    );
+    assert_contains(
+        &profile.view("tree").notes,
+        &["mishaps is not fully traced", "its main thread has exited"],
+    );
 }
 
 #[test]

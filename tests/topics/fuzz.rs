@@ -16,6 +16,7 @@ use bprof_recording::{Chunk, Reader, Writer};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 
 use crate::{profile, seeded};
 
@@ -30,7 +31,7 @@ fn damage(most: usize) -> impl Strategy<Value = Damage> {
     )
 }
 
-fn damaged(bytes: &[u8], damage: &Damage) -> Vec<u8> {
+fn damaged(bytes: &[u8], damage: &[(Index, u8, usize)]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for (place, byte, count) in damage {
         let start = place.index(bytes.len().max(1));
@@ -96,56 +97,40 @@ static RECORDINGS: LazyLock<[Vec<Chunk>; 3]> = LazyLock::new(|| {
     ]
 });
 
-/// Changes numbers rather than bytes, since damaged protobuf seldom decodes.
+/// Changes numbers in the records with one tag, since protobuf with damaged bytes seldom decodes.
 fn renumbered(
     message: &[u8],
-    changes: &mut impl FnMut() -> Option<u64>,
-    depth: u32,
+    only: Option<u32>,
+    change: &mut impl FnMut(u64) -> u64,
 ) -> Option<Vec<u8>> {
-    use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
     let (mut rest, mut output) = (message, Vec::new());
     while !rest.is_empty() {
         let (tag, kind) = decode_key(&mut rest).ok()?;
         encode_key(tag, kind, &mut output);
-        let len = match kind {
-            WireType::Varint => {
-                let old = decode_varint(&mut rest).ok()?;
-                encode_varint(changes().unwrap_or(old), &mut output);
-                continue;
+        match kind {
+            WireType::Varint => encode_varint(change(decode_varint(&mut rest).ok()?), &mut output),
+            WireType::SixtyFourBit => output.extend(rest.split_off(..8)?),
+            WireType::LengthDelimited => {
+                let len = decode_varint(&mut rest).ok()? as usize;
+                let mut field = rest.split_off(..len)?;
+                let is_text =
+                    std::str::from_utf8(field).is_ok_and(|text| !text.contains(char::is_control));
+                let inner = match only {
+                    _ if is_text || only.is_some_and(|only| only != tag) => Some(field.to_vec()),
+                    Some(5..=8) => None,
+                    _ => renumbered(field, None, change),
+                };
+                let inner = inner.unwrap_or_else(|| {
+                    let mut packed = Vec::new();
+                    std::iter::from_fn(|| decode_varint(&mut field).ok())
+                        .for_each(|number| encode_varint(change(number), &mut packed));
+                    packed
+                });
+                encode_varint(inner.len() as u64, &mut output);
+                output.extend(inner);
             }
-            WireType::SixtyFourBit => 8,
-            WireType::LengthDelimited => decode_varint(&mut rest).ok()? as usize,
             _ => return None,
-        };
-        let field = rest.split_off(..len)?;
-        let mut packed = |mut numbers: &[u8]| {
-            let mut output = Vec::new();
-            while let Ok(old) = decode_varint(&mut numbers) {
-                encode_varint(changes().unwrap_or(old), &mut output);
-            }
-            output
-        };
-        let field = match depth {
-            _ if kind == WireType::SixtyFourBit
-                || std::str::from_utf8(field)
-                    .is_ok_and(|text| !text.contains(char::is_control)) =>
-            {
-                field.to_vec()
-            }
-            0 if (5..=8).contains(&tag) => packed(field),
-            0 => renumbered(field, changes, 1)?,
-            _ if std::str::from_utf8(field)
-                .is_ok_and(|text| text.contains(char::is_alphabetic))
-                && field.first() != Some(&8) =>
-            {
-                field.to_vec()
-            }
-            _ => packed(field),
-        };
-        if kind == WireType::LengthDelimited {
-            encode_varint(field.len() as u64, &mut output);
         }
-        output.extend(field);
     }
     Some(output)
 }
@@ -183,10 +168,10 @@ fn elf_files() {
         tempfile::tempfile().and_then(|mut file| file.write_all(bytes).map(|()| file)).unwrap()
     };
     assert!(PROGRAMS.iter().all(|program| examine(file_of(program)) > Some(10)));
-    proptest!(seeded(300), |(which in 0..2usize, damage in damage(60), headers in damage(6))| {
+    proptest!(seeded(300), |(which in 0..2usize, damage in damage(400), headers in damage(6))| {
         let mut bytes = damaged(&PROGRAMS[which], &damage);
         let table = bytes.len() - 2000;
-        let sections = damaged(&bytes.split_off(table), &headers);
+        let sections = damaged(&bytes.split_off(table), &headers[1..]);
         examine(file_of(&[bytes, sections].concat()));
     });
 }
@@ -203,15 +188,15 @@ fn recordings() {
         Just(u64::MAX - 1),
         any::<u64>()
     ];
-    proptest!(seeded(150), |(which in 0..3usize, every in 200..5000usize, numbers in prop::collection::vec(number, 1..20), mut position in 0..5000usize)| {
+    proptest!(seeded(120), |(which in 0..3usize, tag in 1..=24u32, every in 1..40usize, numbers in prop::collection::vec(number, 1..20), mut position in 0..40usize)| {
         let path = scratch.scratch().join("recording.bprof");
         let mut writer = Writer::new(File::create(&path).unwrap()).unwrap();
-        let mut changes = || {
+        let mut change = |old| {
             position += 1;
-            (position % every == 0).then(|| numbers[position / every % numbers.len()])
+            if position % every == 0 { numbers[position / every % numbers.len()] } else { old }
         };
         for chunk in &RECORDINGS[which] {
-            let changed = renumbered(&chunk.encode_to_vec(), &mut changes, 0).and_then(|bytes| Chunk::decode(&bytes[..]).ok());
+            let changed = renumbered(&chunk.encode_to_vec(), Some(tag), &mut change).and_then(|bytes| Chunk::decode(&bytes[..]).ok());
             writer.write(changed.as_ref().unwrap_or(chunk)).unwrap();
         }
         opened.set(opened.get() + u32::from(read_all(path).is_ok()));

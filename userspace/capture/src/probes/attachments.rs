@@ -116,7 +116,11 @@ impl<'a> Attacher<'a> {
     ) -> bool {
         let Some(binary) = &module.binary else { return false };
         if proc::status(pid).is_some_and(|status| status.state.starts_with('Z')) {
-            self.complain(pid, module, "its main thread has exited, and the kernel places probes through that");
+            self.complain(
+                pid,
+                module,
+                "its main thread has exited, and the kernel places probes through that",
+            );
         }
         let tagged: Vec<_> = probes
             .iter()
