@@ -41,6 +41,7 @@ pub(super) fn find(
         return Default::default();
     };
     let symbols = symbols(module, binary, sets.iter().any(|(_, set)| set.origin.is_some()));
+    let naming = Naming::of(&symbols);
     let (mut matches, mut matched_sets, mut taken) = (Vec::new(), Vec::new(), FxHashSet::default());
     for (index, set) in sets {
         let markers = set.defines.iter().filter_map(|define| define.library_has.as_deref());
@@ -54,7 +55,9 @@ pub(super) fn find(
         let hint = hint(set);
         let mut found: Vec<_> = symbols
             .iter()
-            .filter_map(|symbol| Some((rank(set, symbol, hint.as_deref())?, symbol)))
+            .filter_map(|symbol| {
+                Some((rank(set, naming.source_symbol(symbol)?, hint.as_deref())?, symbol))
+            })
             .collect();
         // Of several names for one address, the one that the set lists first and then the plainest wins.
         found
@@ -66,7 +69,8 @@ pub(super) fn find(
         });
         for ((entry, _), symbol) in found {
             let name = demangle(
-                source_symbol(symbol)
+                naming
+                    .source_symbol(symbol)
                     .and_then(|name| name.strip_prefix(&set.strip_prefix))
                     .unwrap_or(&symbol.name),
             );
@@ -143,13 +147,15 @@ pub(super) fn nothing_matches(set: &ProbeSet, modules: &[&Module]) -> String {
             .flat_map(|functions| functions.symbols.texts())
             .next()
             .unwrap_or_default();
-        let symbols = searched
+        let names = searched
             .iter()
             .filter_map(|module| Some(symbols(module, module.binary.as_ref()?, false)))
-            .flatten();
-        let names = symbols.filter_map(|symbol| {
-            Some(without_parameters(&demangle(source_symbol(&symbol)?)).to_owned())
-        });
+            .flat_map(|symbols| {
+                let naming = Naming::of(&symbols);
+                symbols.into_iter().filter_map(move |symbol| {
+                    Some(without_parameters(&demangle(naming.source_symbol(&symbol)?)).to_owned())
+                })
+            });
         ("matches no function", nearest(&wanted, names))
     };
     match near.as_slice() {
@@ -169,22 +175,43 @@ fn symbols(module: &Module, binary: &Binary, with_debug_file: bool) -> Vec<Symbo
     symbols
 }
 
-/// The symbol of the source function that `symbol` is a whole copy of. A piece that the compiler
-/// split off has none: it is entered from the function, which counts the call.
-fn source_symbol(symbol: &Symbol) -> Option<&str> {
-    let (name, suffix) = symbol.name.split_once('.').unwrap_or((&symbol.name, ""));
-    let is_piece = ["cold", "part", "_omp_fn", "omp_outlined", "DIR.OMP", "resolver"]
-        .iter()
-        .any(|piece| suffix.contains(piece));
-    (matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolver)
-        && !is_piece
-        && !name.is_empty())
-    .then_some(name)
+/// What a dot in a file's symbols means.
+#[derive(Clone, Copy)]
+enum Naming {
+    /// It starts what the compiler added, as in `solve.constprop.0` or `solve.avx2`.
+    Suffixed,
+    /// It is part of the name, as in Go's `main.solve`.
+    Dotted,
 }
 
-/// The index of the first entry that matches `symbol`, and of the pattern within it.
-fn rank(set: &ProbeSet, symbol: &Symbol, hint: Option<&str>) -> Option<(usize, usize)> {
-    let plain = source_symbol(symbol)?;
+impl Naming {
+    fn of(symbols: &[Symbol]) -> Self {
+        if symbols.iter().any(|symbol| symbol.name == "runtime.main") {
+            Self::Dotted
+        } else {
+            Self::Suffixed
+        }
+    }
+
+    /// The symbol of the source function that `symbol` is a whole copy of. A piece that the compiler
+    /// split off has none: it is entered from the function, which counts the call.
+    fn source_symbol(self, symbol: &Symbol) -> Option<&str> {
+        let (name, suffix) = match self {
+            Self::Suffixed => symbol.name.split_once('.').unwrap_or((&symbol.name, "")),
+            Self::Dotted => (symbol.name.as_str(), ""),
+        };
+        let is_piece = ["cold", "part", "_omp_fn", "omp_outlined", "DIR.OMP", "resolver"]
+            .iter()
+            .any(|piece| suffix.contains(piece));
+        (matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolver)
+            && !is_piece
+            && !name.is_empty())
+        .then_some(name)
+    }
+}
+
+/// The index of the first entry that matches the source symbol `plain`, and of the pattern within it.
+fn rank(set: &ProbeSet, plain: &str, hint: Option<&str>) -> Option<(usize, usize)> {
     let may_demangle = set.origin.is_some() && hint.is_none_or(|hint| plain.contains(hint));
     let demangled = if may_demangle { demangle(plain) } else { Cow::Borrowed(plain) };
     // Fortran's linker names end in an underscore that its source does not have.
@@ -217,7 +244,7 @@ fn nearest(pattern: &str, names: impl Iterator<Item = String>) -> Vec<String> {
         // People leave out outer scopes, and a library's ending.
         let inner = name.rmatch_indices("::").map(|(at, _)| &name[at + 2..]).take(2);
         let stem = name.split('.').next().unwrap_or_default();
-        let parts = inner.chain([stem]).filter(|part| part.len() < 2 * wanted.len() + 8);
+        let parts = inner.chain([stem, &name]).filter(|part| part.len() < 2 * wanted.len() + 8);
         parts.map(|part| strsim::normalized_damerau_levenshtein(&wanted, part)).fold(0.0, f64::max)
     };
     let mut alike: Vec<_> = names
