@@ -240,3 +240,17 @@ fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
         "hunter2-hunter2"
     );
 }
+
+#[test]
+fn man_pages_and_completions_have_every_command_and_its_flags() {
+    let profile = profile();
+    run(profile.command().args(["man", "pages"])).succeeded();
+    let page = |name: &str| fs::read_to_string(profile.scratch().join("pages").join(name)).unwrap();
+    assert_contains(&page("bpftrace-prof.1"), &[r"\-\-overhead", r"bpftrace\-prof\-agent(1)"]);
+    assert_contains(&page("bpftrace-prof-agent.1"), &[r"\-\-listen"]);
+
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(bpftrace-prof report --vi); COMP_CWORD=2
+        $(complete -p bpftrace-prof | grep -o '_bpf[a-z_-]*') bpftrace-prof --vi report; echo "${COMPREPLY[@]}""#;
+    let completed = run(std::process::Command::new("bash").args(["-c", script, crate::PROFILER]));
+    assert_eq!(completed.succeeded().stdout, "--view\n");
+}

@@ -1,6 +1,8 @@
 //! `cargo xtask`: set-up, the demo, the tests and the benchmarks.
 
 mod bench;
+mod dist;
+mod screenshots;
 mod setup;
 mod shell;
 mod vmtest;
@@ -18,7 +20,10 @@ usage: cargo xtask TASK
   demo             profile LAMMPS on two ranks, and print the report
   test             check format and lints, and run every test, vmtest included
   vmtest           run the kernel-dependent tests on Linux 6.1 and 6.12, under QEMU
-  bench [NAME...]  measure against the peers, all figures or those named";
+  bench [NAME...]  measure against the peers, all figures or those named
+  dist             make the tarball and the .deb
+  dist-test        make them, and profile a job with each and with `cargo install --git`
+  screenshots      make the manual's pictures";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -28,6 +33,9 @@ fn main() -> Result<()> {
         Some(("test", [])) => test(),
         Some(("vmtest", [])) => vmtest::run(),
         Some(("bench", names)) => bench::run(names),
+        Some(("dist", [])) => dist::make().map(drop),
+        Some(("dist-test", [])) => dist::try_out(),
+        Some(("screenshots", [])) => screenshots::make(),
         _ => bail!("{USAGE}"),
     }
 }
@@ -74,11 +82,17 @@ fn test() -> Result<()> {
         Command::new("shellcheck")
             .args([
                 ".ci/run",
+                "deploy/debian/postinst",
+                "deploy/debian/prerm",
                 "tests/cluster/start.sh",
                 "xtask/src/guest-init.sh",
                 "xtask/src/pack-guest.sh",
+                "xtask/src/pack-release.sh",
             ])
             .current_dir(repository()),
+    )?;
+    check(
+        Command::new("go").args(["vet", "tests/workloads/growing.go"]).current_dir(repository()),
     )?;
     let ruff = || Command::new(bprof_harness::package("python/bin/ruff"));
     check(ruff().args(["check", "--no-cache", "tests"]).current_dir(repository()))?;

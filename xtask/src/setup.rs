@@ -44,7 +44,8 @@ pub const TEST: &[&str] = &[
     "util-linux",
 ];
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
-pub const BENCH: &[&str] = &["bpftrace", "gromacs", "linux-perf"];
+pub const BENCH: &[&str] = &["bpftrace", "gromacs", "linux-perf", "uftrace"];
+pub const DIST: &[&str] = &["binutils", "git"];
 
 /// Each goes in a folder of its name, by a script that is run there with the packages as its arguments.
 const UNPACKAGED: &[(&str, &str, &[&str])] = &[

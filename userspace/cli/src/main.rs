@@ -47,6 +47,10 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Args::command(), "bpftrace-prof", &mut script);
             std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
+        Some(Command::Man { folder }) => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Args::command(), &folder))
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| anyhow::anyhow!("cannot write to {}: {error}", folder.display())),
         Some(Command::Top(args)) => top::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Agent(args)) => agent::run(args).map(|()| ExitCode::SUCCESS),
         Some(Command::Check) => check::run(),

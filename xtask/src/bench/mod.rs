@@ -2,10 +2,13 @@
 
 mod finishing;
 mod gromacs;
+mod overhead;
 mod perf;
 mod reading;
 mod sampling;
 mod tracing;
+mod usage;
+mod watching;
 
 use std::path::Path;
 
@@ -24,13 +27,17 @@ const BENCHMARKS: &[Benchmark] = &[
     ("memory", sampling::memory),
     ("call", tracing::timed_call),
     ("launch", tracing::gpu_launch),
-    ("overhead", tracing::lammps_overhead),
+    ("throughput", tracing::throughput),
+    ("overhead", overhead::lammps),
     ("polling", tracing::polling),
     ("gromacs", gromacs::slowdown),
     ("witness", tracing::exactness),
     ("loops", finishing::loops),
     ("finish", finishing::summary),
     ("export", reading::ten_million_events),
+    ("nodes", reading::many_nodes),
+    ("top", watching::top),
+    ("agent", watching::agent),
 ];
 
 /// Set when we run ourselves again as root, who may have no cargo.
@@ -42,7 +49,8 @@ pub fn run(names: &[String]) -> Result<()> {
         bail!("there is no benchmark {name}; choose from {}", known.join(", "));
     }
     if std::env::var_os(BUILT).is_none() {
-        setup::install(&[setup::BUILD, setup::DEMO, setup::TEST, setup::BENCH])?;
+        setup::for_tests()?;
+        setup::install(&[setup::BENCH])?;
         release_binary()?;
     }
     if !is_root() {

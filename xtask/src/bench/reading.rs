@@ -1,30 +1,14 @@
 //! What reading large recordings costs. They are synthetic.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use bprof_harness::{Profile, Synthetic};
+use anyhow::Result;
+use bprof_harness::{Profile, Synthetic, browse, number};
 
+use super::usage::cost;
 use super::{line, report};
 
 const VIEWS: &str = "summary functions stacks tree categories libraries mpi mpi-matrix io waits where openmp gpu counters";
-
-/// The seconds that a command takes, and its peak memory in MB.
-pub fn cost(command: &mut Command) -> Result<(f64, f64)> {
-    let (start, child) =
-        (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
-    let mut status = 0;
-    // SAFETY: a rusage of zeros is valid, and wait4 writes only to it and the status.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    ensure!(status == 0, "{command:?} failed");
-    Ok((start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 / 1e3))
-}
 
 pub fn ten_million_events(profiler: &Path) -> Result<()> {
     let mut exports = Vec::new();
@@ -67,6 +51,31 @@ pub fn ten_million_events(profiler: &Path) -> Result<()> {
         &format!("{:.2} s", exports[1].0),
         "",
         &format!("{:.2}× the time", exports[1].0 / exports[0].0),
+    );
+    Ok(())
+}
+
+/// A minute of 1,024 ranks: 12 million samples, and 25 million entries and exits.
+pub fn many_nodes(profiler: &Path) -> Result<()> {
+    let profile = Profile::new(profiler);
+    Synthetic { nodes: 64, ranks_per_node: 16, steps: 3000, step_ns: 20_000_000 }
+        .write(&profile.folder());
+    for (figure, command) in [
+        ("The summary of 1,024 ranks on 64 nodes", "report out"),
+        ("Their report.html", "export out --format html -o page.html"),
+    ] {
+        let (seconds, megabytes) = cost(profile.command().args(command.split(' ')))?;
+        let is_met = seconds <= 30.0 && megabytes <= 2000.0;
+        report(figure, &format!("{seconds:.1} s, {megabytes:.0} MB"), (is_met, "30 s, 2 GB"), "");
+    }
+    let page = profile.scratch().join("page.html");
+    let (megabytes, seen) = (page.metadata()?.len() as f64 / 1e6, browse(&page, &["timing"]));
+    let (first, slowest) = (number(&seen, "first"), number(&seen, "slowest"));
+    report(
+        "Its size, and the time to its first screen",
+        &format!("{megabytes:.1} MB, {first:.1} s"),
+        (megabytes < 20.0 && first.max(slowest) <= 3.0, "20 MB, 3 s"),
+        &format!("the slowest section: {slowest:.1} s"),
     );
     Ok(())
 }

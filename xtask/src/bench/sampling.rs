@@ -1,14 +1,15 @@
 //! How whole, true, small, quick and light sampling is.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use bprof_harness::{HARD_CASES, Lammps, Profile, Running, build, number, run};
+use nix::time::ClockId;
 
 use super::perf::Perf;
+use super::usage::megabytes;
 use super::{line, median, report};
 
 /// Records `words` with perf in both modes. Gives the dwarf mode's bytes per sample, and a description.
@@ -93,7 +94,7 @@ pub fn sample_time(profiler: &Path) -> Result<()> {
     report(
         "BPF time for a 30-frame stack",
         &format!("{micros:.2} µs"),
-        (micros <= 5.0, "5 µs"),
+        (micros <= 3.0, "3 µs"),
         "",
     );
     let peer = format!("perf dwarf: {:.1} µs, {:.2}× ours", perf / 1e3, perf / ours);
@@ -120,7 +121,10 @@ pub fn first_sample(profiler: &Path) -> Result<()> {
             (1..300).map(|step| f64::from(step) / 100.0).find(has_sample).context("no sample")?;
         ours.push(number(&profile.summary(), "started_unix_s") + first - typed.as_secs_f64());
 
-        let (perf, typed) = (Perf::new(profile.scratch()), monotonic_seconds());
+        let (perf, typed) = (
+            Perf::new(profile.scratch()),
+            Duration::from(ClockId::CLOCK_MONOTONIC.now()?).as_secs_f64(),
+        );
         run(perf.recorder(199, "dwarf").args(["-p", &ranks_of(&job)?, "sleep", "0.5"])).succeeded();
         theirs.push(perf.first_sample()? - typed);
     }
@@ -133,13 +137,6 @@ pub fn first_sample(profiler: &Path) -> Result<()> {
         &peer,
     );
     Ok(())
-}
-
-fn monotonic_seconds() -> f64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is valid for the call.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
 }
 
 pub fn memory(profiler: &Path) -> Result<()> {
@@ -174,26 +171,4 @@ pub fn memory(profiler: &Path) -> Result<()> {
         "",
     );
     Ok(())
-}
-
-/// A process's peak resident memory, and the size of the BPF maps that it holds.
-fn megabytes(pid: u32) -> Result<f64> {
-    let field = |text: &str, name: &str| -> Option<u64> {
-        text.lines()
-            .find_map(|line| line.strip_prefix(name))?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    };
-    let resident = field(&fs::read_to_string(format!("/proc/{pid}/status"))?, "VmHWM:")
-        .context("no VmHWM")?
-        * 1024;
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?
-        .flatten()
-        .filter_map(|entry| fs::read_to_string(entry.path()).ok());
-    let maps: BTreeMap<_, _> = descriptors
-        .filter_map(|info| field(&info, "map_id:").zip(field(&info, "memlock:")))
-        .collect();
-    Ok((resident + maps.values().sum::<u64>()) as f64 / 1e6)
 }

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use bprof_harness::{
-    Lammps, Mpi, Profile, Running, build, command, gpu_stand_in, number, run, witness,
-};
+use bprof_harness::{Mpi, Profile, Running, build, command, gpu_stand_in, number, run, witness};
 
+use super::usage::cpu_seconds;
 use super::{line, median, report};
 
 const ROUNDS: usize = 5;
@@ -19,6 +18,10 @@ fn call_ns(program: &str, attach: &dyn Fn(u32) -> Option<Running>) -> Result<f64
     let mut tracer = attach(target.pid());
     let printed = target.finish().succeeded().stdout;
     tracer.iter_mut().for_each(|tracer| drop(tracer.finish().succeeded()));
+    last_number(&printed)
+}
+
+fn last_number(printed: &str) -> Result<f64> {
     Ok(printed.lines().last().context("no output")?.parse()?)
 }
 
@@ -29,6 +32,7 @@ pub fn timed_call(profiler: &Path) -> Result<()> {
          interval:ms:200 {{ printf(\"attached\\n\"); }}"
     );
     let (mut ours, mut theirs, mut estimates) = (Vec::new(), Vec::new(), Vec::new());
+    let mut patched = Vec::new();
     for _ in 0..ROUNDS {
         let (profile, alone) = (Profile::new(profiler), call_ns(&program, &|_| None)?);
         ours.push(
@@ -51,6 +55,11 @@ pub fn timed_call(profiler: &Path) -> Result<()> {
             Some(tracer)
         };
         theirs.push(call_ns(&program, &bpftrace)? - alone);
+        let mut uftrace = Command::new("uftrace");
+        uftrace.args(["record", "--no-libcall", "--no-event", "-P", "hot", &program, "timed"]);
+        patched.push(
+            last_number(&run(uftrace.current_dir(profile.scratch())).succeeded().stdout)? - alone,
+        );
     }
     let (ours, theirs) = (median(ours) / 1e3, median(theirs) / 1e3);
     let peer = format!("bpftrace: {theirs:.2} µs, {:.1}× ours", theirs / ours);
@@ -65,6 +74,38 @@ pub fn timed_call(profiler: &Path) -> Result<()> {
         &format!("{:.2} µs", median(estimates) / 1e3),
         "",
         "",
+    );
+    let patched = median(patched) / 1e3;
+    let peer = format!("uftrace: {patched:.2} µs, {:.2}× ours", patched / ours);
+    line("The same, by a tracer that needs a restart", "", "", &peer);
+    Ok(())
+}
+
+/// The events of a flood of calls, over the CPU time of all the profiler's threads.
+pub fn throughput(profiler: &Path) -> Result<()> {
+    const CALLS: f64 = 4e6;
+    let program = build("calls", "gcc -O2 -fcf-protection calls.c");
+    let (mut rates, mut lost) = (Vec::new(), 0.0);
+    for _ in 0..3 {
+        let mut target = Running::start(Command::new(&program).args(["flood", &CALLS.to_string()]));
+        target.wait_for("ready");
+        let profile = Profile::new(profiler);
+        let flags = "--overhead off --probes none --function calls:hot --set USE_PERFETTO=off";
+        let mut tracer = profile.attach(flags, target.pid());
+        let before = cpu_seconds(tracer.pid())?;
+        target.finish().succeeded();
+        let spent = cpu_seconds(tracer.pid())? - before;
+        tracer.finish().succeeded();
+        let summary = profile.summary();
+        rates.push(2.0 * number(&summary, "calls") / spent / 1e6);
+        lost += number(&summary, "lost_events");
+    }
+    let rate = median(rates);
+    report(
+        "Events drained and written, per core-second",
+        &format!("{rate:.1} million"),
+        (rate >= 2.0, "2 million"),
+        &format!("{lost} lost"),
     );
     Ok(())
 }
@@ -101,75 +142,6 @@ pub fn gpu_launch(profiler: &Path) -> Result<()> {
         &peer,
     );
     Ok(())
-}
-
-/// The time of the run loop over that of the pair forces, by LAMMPS's own timers.
-///
-/// A shared machine's speed drifts by more than probes cost. The pair forces make no traced call,
-/// so they measure that speed in the same run.
-fn relative_loop_time(output: &str) -> f64 {
-    100.0 / Lammps::timer_percent(output, "Pair")
-}
-
-fn children_cpu_seconds() -> f64 {
-    // SAFETY: a rusage of zeros is valid, and getrusage writes only to it.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time: &libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
-        .sum()
-}
-
-pub fn lammps_overhead(profiler: &Path) -> Result<()> {
-    overhead_on(profiler, "32,000 atoms", &Lammps::large_command(500));
-    overhead_on(profiler, "4,000 atoms", &Lammps::command(4000));
-    Ok(())
-}
-
-fn overhead_on(profiler: &Path, size: &str, job: &[String]) {
-    const PAIRS: usize = 11;
-    let mut rate = 0.0;
-    let measure = |command: &mut Command| {
-        let before = children_cpu_seconds();
-        let output = run(command).succeeded().stdout;
-        (children_cpu_seconds() - before, relative_loop_time(&output))
-    };
-    let (mut all, mut in_loop, mut estimates) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..PAIRS {
-        let profile = Profile::new(profiler);
-        let (alone, profiled) =
-            (measure(&mut command(job)), measure(&mut profile.launcher("", job)));
-        all.push(100.0 * (profiled.0 / alone.0 - 1.0));
-        in_loop.push(100.0 * (profiled.1 / alone.1 - 1.0));
-        let summary = profile.summary();
-        rate = number(&summary, "calls") / number(&summary, "cpu_s");
-        estimates.push(100.0 * number(&summary, "probe_cost_s") / number(&summary, "cpu_s"));
-    }
-    let spread = |values: &[f64]| {
-        let (least, most) = values.iter().fold((f64::MAX, f64::MIN), |(least, most), &value| {
-            (least.min(value), most.max(value))
-        });
-        format!("LAMMPS alone; {PAIRS} pairs from {least:+.1}% to {most:+.1}%")
-    };
-    let (peer, added) = (spread(&in_loop), median(in_loop));
-    report(
-        &format!("LAMMPS's run loop, {size}"),
-        &format!("{added:+.1}%"),
-        (added <= 2.0, "+2%"),
-        &peer,
-    );
-    line(
-        "The profiler's own estimate of its probes",
-        &format!("{:+.1}%", median(estimates)),
-        "",
-        &format!("{rate:.0} calls a second in each rank"),
-    );
-    let peer = spread(&all);
-    line("All CPU time, ours and start-up included", &format!("{:+.1}%", median(all)), "", &peer);
 }
 
 pub fn polling(profiler: &Path) -> Result<()> {

@@ -51,6 +51,8 @@ pub enum Command {
     Config(Config),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
 }
 
 #[derive(clap::Args)]
