@@ -97,10 +97,15 @@ fn an_unwritable_folder() {
 
 #[test]
 fn a_full_disk_ends_the_recording_and_not_the_command() {
-    let full = "mkdir small && mount -t tmpfs -o size=4k none small && echo > small/filler && $0 -o small -- sh -c 'sleep 2; echo survived'";
+    let full = "mkdir small && mount -t tmpfs -o size=256k none small && $0 -o small -F 9999 -- sh -c 'cat /dev/zero > small/filler 2> /dev/null; timeout 2 sh -c \"while :; do :; done\"; echo survived'";
     let finished = script(&profile(), full);
     assert_eq!((finished.status.code(), finished.stdout.as_str()), (Some(1), "survived\n"));
     assert_contains(&finished.stderr, &["cannot write the recording", "No space left", "-o"]);
+
+    let at_the_start = "mkdir small && mount -t tmpfs -o size=4k none small && echo > small/filler && $0 -o small -- echo ran";
+    let finished = script(&profile(), at_the_start);
+    assert_fails(&finished, &["No space left"]);
+    assert_eq!(finished.stdout, "");
 }
 
 #[test]

@@ -173,7 +173,13 @@ fn files_are_named_by_prefix_time_and_rank() {
     .succeeded();
     let year = run(Command::new("date").arg("+%Y")).stdout;
     let folder = profile.scratch().join(format!("runs/up/at_{}", year.trim()));
-    let names = ["metadata-0.json", "recording.bprof", "wall_clock-0.txt", "wall_clock-1.txt"];
+    let names = [
+        "metadata-0.json",
+        "recording.bprof",
+        "report-0.html",
+        "wall_clock-0.txt",
+        "wall_clock-1.txt",
+    ];
     assert_eq!(files_in(&folder), names.map(|name| format!("ringa_b-2-{name}")));
     assert_eq!(files_in(trace.parent().unwrap()), ["2.pftrace"]);
     assert_contains(
@@ -251,6 +257,6 @@ fn man_pages_and_completions_have_every_command_and_its_flags() {
 
     let script = r#"source <("$0" completions bash); COMP_WORDS=(bpftrace-prof report --vi); COMP_CWORD=2
         $(complete -p bpftrace-prof | grep -o '_bpf[a-z_-]*') bpftrace-prof --vi report; echo "${COMPREPLY[@]}""#;
-    let completed = run(std::process::Command::new("bash").args(["-c", script, crate::PROFILER]));
+    let completed = run(Command::new("bash").args(["-c", script, crate::PROFILER]));
     assert_eq!(completed.succeeded().stdout, "--view\n");
 }

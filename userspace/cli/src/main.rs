@@ -45,7 +45,13 @@ fn main() -> ExitCode {
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "bpftrace-prof", &mut script);
-            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            // In bash, clap_complete takes the hyphen in our name for a subcommand's, in half of the places.
+            let script = String::from_utf8_lossy(&script)
+                .replace("bpftrace__subcmd__prof", "bpftrace__prof");
+            std::io::stdout()
+                .write_all(script.as_bytes())
+                .map(|()| ExitCode::SUCCESS)
+                .map_err(Into::into)
         }
         Some(Command::Man { folder }) => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(Args::command(), &folder))

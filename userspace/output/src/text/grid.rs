@@ -6,7 +6,7 @@ use super::{names, printable};
 
 const GAP: &str = "  ";
 /// A column of names is not narrowed below this while a column of numbers can be left out.
-const MIN_NAME_WIDTH: usize = 18;
+const MIN_NAME_WIDTH: usize = 21;
 
 /// What a column holds, which decides its alignment and how it is shortened.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,11 +50,13 @@ pub(super) fn render(
 
 /// Narrows and drops columns, each given as its index, kind and width.
 fn fit(mut columns: Vec<(usize, Kind, usize)>, width: usize) -> Vec<(usize, Kind, usize)> {
-    let is_text = |kind| !matches!(kind, Kind::Number | Kind::Detail);
+    let narrowed = |kind, width: usize, most: usize| match kind {
+        Kind::Number | Kind::Detail => width,
+        Kind::Function | Kind::Path => width.min(most),
+        Kind::Word => width.min((2 * most).div_ceil(3)),
+    };
     let needed = |columns: &[(usize, Kind, usize)], most: usize| {
-        let cells = columns
-            .iter()
-            .map(|&(_, kind, width)| if is_text(kind) { width.min(most) } else { width });
+        let cells = columns.iter().map(|&(_, kind, width)| narrowed(kind, width, most));
         cells.sum::<usize>() + GAP.len() * columns.len().saturating_sub(1)
     };
     while needed(&columns, MIN_NAME_WIDTH) > width
@@ -62,12 +64,10 @@ fn fit(mut columns: Vec<(usize, Kind, usize)>, width: usize) -> Vec<(usize, Kind
     {
         columns.remove(last);
     }
-    let most = (1..=width).rev().find(|&most| needed(&columns, most) <= width).unwrap_or(1);
+    let most = (1..=2 * width).rev().find(|&most| needed(&columns, most) <= width).unwrap_or(1);
     columns
         .into_iter()
-        .map(|(index, kind, width)| {
-            (index, kind, if is_text(kind) { width.min(most) } else { width })
-        })
+        .map(|(index, kind, width)| (index, kind, narrowed(kind, width, most)))
         .collect()
 }
 
