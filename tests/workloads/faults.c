@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <mpi.h>
 #include <omp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -129,6 +130,7 @@ int main(int argc, char **argv)
 		prepare(0.1);
 	}
 	if (uses_mpi)
-		MPI_Finalize();
+		/* Over TCP, MPICH 4.0 can hang in MPI_Finalize. srun does not mind if it is left out. */
+		getenv("SLURM_JOB_ID") ? usleep(200000) : MPI_Finalize();
 	return 0;
 }
