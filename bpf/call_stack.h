@@ -55,7 +55,7 @@ __noinline int send_call_stack(u32 ticket, struct known_stack *known)
 	if (!walk || !known || __sync_lock_test_and_set(&walk->is_busy, 1))
 		return false;
 	header.place = ticket;
-	is_known = send_stack(NULL, header, false, WALKER_IN_PROBE) && walk->event.status == STACK_COMPLETE &&
+	is_known = send_stack(NULL, header, false, WALKER_IN_PROBE, 0) && walk->event.status == STACK_COMPLETE &&
 		   walk->has_slots;
 	known->frames = is_known ? walk->event.user_frames - 1 : 0;
 	__builtin_memcpy(known->slots, walk->slots, sizeof(known->slots));

@@ -24,7 +24,7 @@ int on_sample(void *context)
 		if (send_now(&changed, sizeof(changed)))
 			process->code_pages = code_pages;
 	}
-	if (!send_stack(context, new_header(EVENT_SAMPLE, task), (code_segment & 3) == 0, WALKER_IN_INTERRUPT))
+	if (!send_stack(context, new_header(EVENT_SAMPLE, task), (code_segment & 3) == 0, WALKER_IN_INTERRUPT, 0))
 		count_loss(LOST_SAMPLES);
 	__sync_fetch_and_add(&sampling_ns, bpf_ktime_get_ns() - start);
 	return 0;
@@ -36,12 +36,13 @@ int on_count(void *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	u64 code_segment = *(u64 *)(context + __builtin_offsetof(struct pt_regs, cs));
+	u64 period = *(u64 *)(context + sizeof(struct pt_regs));
 	struct header header = new_header(EVENT_COUNT, task);
 
 	if (!process_of(task) || !is_recording)
 		return 0;
 	header.place = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, attr.sig_data);
-	if (!send_stack(context, header, (code_segment & 3) == 0, WALKER_IN_NMI))
+	if (!send_stack(context, header, (code_segment & 3) == 0, WALKER_IN_NMI, period))
 		count_loss(LOST_SAMPLES);
 	return 0;
 }

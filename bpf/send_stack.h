@@ -11,7 +11,8 @@ struct {
 } walks SEC(".maps");
 
 /* Sends the current thread's user stack, and for a sample its kernel stack too. */
-static __always_inline bool send_stack(void *context, struct header header, bool in_kernel, u32 walker)
+static __always_inline bool send_stack(void *context, struct header header, bool in_kernel, u32 walker,
+				       u64 weight)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct walk *walk = bpf_map_lookup_elem(&walks, &walker);
@@ -24,8 +25,7 @@ static __always_inline bool send_stack(void *context, struct header header, bool
 		return false;
 	event = &walk->event;
 	event->header = header;
-	if (header.kind == EVENT_COUNT)
-		event->weight = *(u64 *)(context + sizeof(struct pt_regs));
+	event->weight = weight;
 	if (in_kernel && (header.kind == EVENT_SAMPLE || header.kind == EVENT_COUNT))
 		kernel_bytes = bpf_get_stack(context, event->frames, MAX_KERNEL_FRAMES * 8, 0);
 	event->kernel_frames = kernel_bytes > 0 ? kernel_bytes / 8ul : 0;

@@ -28,7 +28,7 @@ static __always_inline bool report_wait(void *context, struct task_struct *task,
 
 	wait.place = ((registers->ip ^ registers->sp << 20) * 0x9e3779b97f4a7c15ul >> 32 & ~1) | is_runnable;
 	if (!thread || should_walk(thread, &wait))
-		return send_stack(context, wait, true, WALKER_IN_INTERRUPT);
+		return send_stack(context, wait, true, WALKER_IN_INTERRUPT, 0);
 	wait.kind = EVENT_WAIT_AGAIN;
 	return send(&wait, sizeof(wait));
 }

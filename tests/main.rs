@@ -118,3 +118,8 @@ fn assert_contains(text: &str, parts: &[&str]) {
         assert!(joined.contains(part), "no {part:?} in:\n{text}");
     }
 }
+
+/// Whether this is the QEMU guest of `cargo xtask vmtest`.
+fn is_guest() -> bool {
+    std::fs::read_to_string("/proc/cmdline").unwrap().contains("bprof.guest")
+}

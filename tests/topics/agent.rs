@@ -320,7 +320,8 @@ fn promtool_and_systemd_accept_the_deployment_files() {
     let script = format!(
         "promtool check rules deploy/alerts.yml
          promtool test rules tests/cluster/alerts-test.yml
-         sed s,/usr/bin/bpftrace-prof,{PROFILER}, deploy/bpftrace-prof-agent.service > \"$0/agent.service\"
+         sed s,/usr/bin/bpftrace-prof,{PROFILER}, deploy/bpftrace-prof-agent.service > \
+         \"$0/agent.service\"
          systemd-analyze verify --man=no \"$0/agent.service\"
          systemd-analyze security --offline=true --threshold=40 \"$0/agent.service\""
     );

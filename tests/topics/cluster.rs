@@ -47,9 +47,8 @@ fn one_command_records_every_node_and_a_missing_one_is_named() {
     // No rank leaves a barrier before the other has entered it.
     let [barriers] = query_trace(
         &profile.folder().join("perfetto-trace.proto"),
-        [
-            "select ts, ts + dur as end from slice where name = 'MPI_Barrier' order by end desc limit 2",
-        ],
+        ["select ts, ts + dur as end from slice where name = 'MPI_Barrier' order by end desc \
+          limit 2"],
     );
     assert!(
         number(&barriers[0], "ts").max(number(&barriers[1], "ts"))
@@ -92,18 +91,30 @@ fn prometheus_scrapes_both_agents_and_answers_the_dashboard() {
     let (_, cluster) = (profile.share(&faults()), Cluster::start(&profile));
     let prepare = format!(
         "umask 077 && openssl rand -hex 32 > token && cp {0}/alerts.yml . &&
-         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=nodes -addext subjectAltName=DNS:n1,DNS:n2 -keyout key.pem -out ca.pem &&
-         sed 's,/etc/prometheus/bpftrace-prof/,,; s/node0/n/g; s/15s/1s/' {0}/prometheus.yml > prometheus.yml && promtool check config prometheus.yml",
+         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=nodes \
+         -addext subjectAltName=DNS:n1,DNS:n2 -keyout key.pem -out ca.pem &&
+         sed 's,/etc/prometheus/bpftrace-prof/,,; s/node0/n/g; s/15s/1s/' {0}/prometheus.yml > \
+         prometheus.yml && promtool check config prometheus.yml",
         repository().join("deploy").display()
     );
     run(&mut cluster.on("head", &prepare)).succeeded();
     let _agents = [1, 2].map(|node| {
-        let flags = format!("--cgroup {} -F 99 --listen 192.0.2.{node}:9477 --token-file token --tls-cert ca.pem --tls-key key.pem -o out", cluster.cgroup.path());
-        let mut agent = Running::start(&mut cluster.on(&format!("n{node}"), &format!("exec {PROFILER} agent {flags}")));
+        let flags = format!(
+            "--cgroup {} -F 99 --listen 192.0.2.{node}:9477 --token-file token --tls-cert ca.pem \
+             --tls-key key.pem -o out",
+            cluster.cgroup.path()
+        );
+        let mut agent = Running::start(
+            &mut cluster.on(&format!("n{node}"), &format!("exec {PROFILER} agent {flags}")),
+        );
         agent.wait_for("serving https");
         agent
     });
-    let _prometheus = Running::start(&mut cluster.on("head", "exec prometheus --config.file prometheus.yml --storage.tsdb.path data --web.listen-address 127.0.0.1:9090"));
+    let _prometheus = Running::start(&mut cluster.on(
+        "head",
+        "exec prometheus --config.file prometheus.yml --storage.tsdb.path data \
+         --web.listen-address 127.0.0.1:9090",
+    ));
     let status = |flags: &str| {
         run(&mut cluster.on(
             "head",
@@ -132,7 +143,8 @@ fn prometheus_scrapes_both_agents_and_answers_the_dashboard() {
         answer["data"]["result"].as_array().cloned().unwrap_or_default()
     };
     let growing = format!(
-        "increase(bpftrace_prof_cpu_seconds_total{{slurm_job_id='{job}',category='binary'}}[1m]) > 1"
+        "increase(bpftrace_prof_cpu_seconds_total{{slurm_job_id='{job}',category='binary'}}[1m]) \
+         > 1"
     );
     wait_until("both nodes' series grow", || {
         std::thread::sleep(Duration::from_millis(500));

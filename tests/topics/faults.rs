@@ -345,11 +345,28 @@ fn the_binary_is_gone_or_out_of_reach() {
     for setup in [
         "cp $0 mishaps; (started; rm mishaps; echo changed) & exec ./mishaps plain",
         "cp $0 mishaps; (started; cp $1 new; mv new mishaps; echo changed) & exec ./mishaps plain",
-        "mount -t tmpfs none . && cd $PWD && mkdir low up work both && cp $0 low && mount -t overlay none -o lowerdir=low,upperdir=up,workdir=work both && echo changed && exec both/mishaps plain",
-        "mount -t tmpfs none /mnt && cp $0 /mnt && echo changed && exec unshare --pid --fork --mount-proc /mnt/mishaps plain",
+        "mount -t tmpfs none . && cd $PWD && mkdir low up work both && cp $0 low && mount -t \
+         overlay none -o lowerdir=low,upperdir=up,workdir=work both && echo changed && exec \
+         both/mishaps plain",
+        "mount -t tmpfs none /mnt && cp $0 /mnt && echo changed && exec unshare --pid --fork \
+         --mount-proc /mnt/mishaps plain",
     ] {
         let scratch = profile();
-        let mut target = ready(Command::new("unshare").args(["--mount", "sh", "-c", &format!("started() {{ until readlink /proc/$$/exe | grep -q mishaps; do :; done; }}; {setup}"), &here, &other]).current_dir(scratch.scratch()));
+        let mut target = ready(
+            Command::new("unshare")
+                .args([
+                    "--mount",
+                    "sh",
+                    "-c",
+                    &format!(
+                        "started() {{ until readlink /proc/$$/exe | grep -q mishaps; do :; done; \
+                         }}; {setup}"
+                    ),
+                    &here,
+                    &other,
+                ])
+                .current_dir(scratch.scratch()),
+        );
         target.wait_for("changed");
         assert_is_whole(&Watched::attach(TRACE, target.pid()).finish(target));
     }

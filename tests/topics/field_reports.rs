@@ -64,8 +64,10 @@ fn two_files_with_one_inode_number_are_told_apart() {
         )
     });
     let script = format!(
-        "mkdir a b; mount -t tmpfs none a; mount -t tmpfs none b; cp {first} a/x.so; cp {second} b/x.so
-         truncate -s 64k ?/x.so; touch -d @1 ?/x.so; stat -c %i ?/x.so | uniq | wc -l; exec {} plugins a/x.so b/x.so",
+        "mkdir a b; mount -t tmpfs none a; mount -t tmpfs none b; cp {first} a/x.so; cp {second} \
+         b/x.so
+         truncate -s 64k ?/x.so; touch -d @1 ?/x.so; stat -c %i ?/x.so | uniq | wc -l; exec {} \
+         plugins a/x.so b/x.so",
         crate::family()
     );
     assert!(

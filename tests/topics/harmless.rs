@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bprof_harness::{Running, View, build, frame_names, run, wait_until};
 
-use crate::{assert_contains, calls, count, profile};
+use crate::{assert_contains, calls, count, is_guest, profile};
 
 const EXITS: &str = "g++ -O2 -fcf-protection -pthread exits.cpp";
 const TRACE: &str = "--overhead off --probes none --function exits:traced_*";
@@ -130,7 +130,8 @@ fn the_profiler_is_killed_at_many_moments() {
         "echo started; for mode in throw fork exec tail recurse; do {program} $mode; done; echo ended"
     );
     let alone = run(Command::new("sh").args(["-c", &script])).stdout;
-    for delay in (0..24).map(|step| Duration::from_micros(80 * step * step)) {
+    let moments = (0..24).step_by(if is_guest() { 8 } else { 1 });
+    for delay in moments.map(|step| Duration::from_micros(80 * step * step)) {
         let profile = profile();
         let mut profiler = Running::start(
             &mut profile.launcher("--function exits:traced_*", &["sh", "-c", &script]),

@@ -32,7 +32,8 @@ fn mentions(stacks: &View, text: &str) -> bool {
 
 #[test]
 fn a_debug_link_reads_only_what_the_user_can_and_never_blocks() {
-    const SPLIT: &str = "objcopy --only-keep-debug mishaps info; strip mishaps; objcopy --add-gnu-debuglink=info mishaps";
+    const SPLIT: &str = "objcopy --only-keep-debug mishaps info; strip mishaps; objcopy \
+                         --add-gnu-debuglink=info mishaps";
     assert!(mentions(&stacks_after(SPLIT), "plain_work"));
     for trap in [
         "chmod 600 info",
@@ -80,11 +81,14 @@ with open("mishaps", "r+b") as file:
 #[test]
 fn a_link_in_the_output_folder_leads_nowhere() {
     let profile = profile();
-    let links = "ln -s ../private theirs/folder; for name in report.html metadata.json wall_clock.txt; do ln -s ../private/kept theirs/$name; done; mkfifo theirs/perfetto-trace.proto";
+    let links = "ln -s ../private theirs/folder; for name in report.html metadata.json \
+                 wall_clock.txt; do ln -s ../private/kept theirs/$name; done; mkfifo \
+                 theirs/perfetto-trace.proto";
     shell(
         &profile,
         &format!(
-            "mkdir private theirs; echo kept > private/kept; {links}; chown -hR {USER} theirs; ln -s theirs ours"
+            "mkdir private theirs; echo kept > private/kept; {links}; chown -hR {USER} theirs; ln \
+             -s theirs ours"
         ),
     );
     let record = |folder: &str| run(profile.command().args(["-o", folder, "--", "true"]));

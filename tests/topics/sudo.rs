@@ -19,11 +19,14 @@ fn as_user(profile: &Profile, sudo_defaults: &str, script: &str) -> Finished {
          echo \"tester:x:{UID}:{UID}::$PWD/home:/bin/sh\" >> etc/passwd
          echo 'tester:x:{UID}:' >> etc/group
          printf 'root:*:19000::::::\\ntester:*:19000::::::\\n' > etc/shadow
-         printf 'Defaults env_reset,!fqdn,!syslog,secure_path=/usr/bin:/bin{sudo_defaults}\\ntester ALL=(ALL) NOPASSWD:SETENV: ALL\\n' > etc/sudoers
+         printf 'Defaults \
+         env_reset,!fqdn,!syslog,secure_path=/usr/bin:/bin{sudo_defaults}\\ntester ALL=(ALL) \
+         NOPASSWD:SETENV: ALL\\n' > etc/sudoers
          chmod 440 etc/sudoers
          for file in etc/*; do mount --bind $file /$file; done
          cd home
-         exec setpriv --reuid {UID} --regid {UID} --groups {UID},61999 env -i HOME=$PWD PATH=/usr/bin:/bin bash -c \"$0\""
+         exec setpriv --reuid {UID} --regid {UID} --groups {UID},61999 env -i HOME=$PWD \
+         PATH=/usr/bin:/bin bash -c \"$0\""
     );
     run(Command::new("unshare")
         .args(["--mount", "sh", "-c", &setup, script])

@@ -8,13 +8,10 @@ use bprof_harness::{Agent, Cgroup, Running, run};
 
 use super::agent::{as_in_the_unit, job};
 use super::cgroups::{finish, record};
-use crate::{calls, family, profile};
+use crate::{calls, family, is_guest, profile};
 
 fn assert_is_guest() {
-    assert!(
-        fs::read_to_string("/proc/cmdline").unwrap().contains("bprof.guest"),
-        "run this with `cargo xtask vmtest`"
-    );
+    assert!(is_guest(), "run this with `cargo xtask vmtest`");
     assert_eq!(fs::read_to_string("/sys/devices/system/cpu/online").unwrap(), "0,2\n");
 }
 

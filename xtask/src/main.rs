@@ -119,6 +119,7 @@ fn test() -> Result<()> {
     if !shell::is_root() {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
     }
-    check(tests.args(["test", "--locked", "--workspace", "--no-fail-fast"]))?;
+    tests.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
+    check(tests.args(vmtest::TESTS.iter().flat_map(|filter| ["--skip", filter])))?;
     vmtest::run()
 }

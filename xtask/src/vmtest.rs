@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bprof_harness::workloads_folder;
 
 use crate::setup;
-use crate::shell::{as_root, cargo, output, target_folder};
+use crate::shell::{as_root, cargo, check, output, target_folder};
 
 /// 6.1 has no uprobe_multi, and 6.12 returns from probes by a system call.
 const KERNELS: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"];
@@ -17,7 +17,7 @@ const GUEST_SECONDS: &str = "540";
 const PASSED: &str = "guest tests passed";
 
 /// Filters for the tests that need nothing but their workload, and no particular speed.
-const TESTS: &[&str] = &[
+pub const TESTS: &[&str] = &[
     "harmless::",
     "stacks::huge_frames",
     "stacks::signal_handler",
@@ -32,6 +32,7 @@ const TESTS: &[&str] = &[
     "libc_sets::threads_asleep",
 ];
 
+/// Runs them here, and then in each guest.
 pub fn run() -> Result<()> {
     setup::install(&[setup::BUILD, setup::TEST, setup::GUEST])?;
     let folder = target_folder().join("guests");
@@ -98,7 +99,7 @@ fn initramfs(folder: &Path) -> Result<PathBuf> {
     let programs = test_programs()?;
     // The guest has no compiler. Running its tests here first builds their workloads.
     let _ = fs::remove_dir_all(workloads_folder());
-    output(as_root(&programs[0]).args(TESTS))?;
+    check(as_root(&programs[0]).args(TESTS))?;
 
     let root = folder.join("root");
     let _ = fs::remove_dir_all(&root);

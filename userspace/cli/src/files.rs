@@ -145,8 +145,9 @@ impl<'a> Files<'a> {
             let sources: Vec<_> = sources.iter().map(|source| quoted(source)).collect();
             self.progress.clear();
             say(&format!(
-                "bpftrace-prof: warning: the trace has {} MB, which may be too much for the viewer. Cut it, by time as here or with --rank:\n  \
-                 bpftrace-prof export {} --format perfetto --from {start:.3}s --to {end:.3}s -o part.proto",
+                "bpftrace-prof: warning: the trace has {} MB, which may be too much for the \
+                 viewer. Cut it, by time as here or with --rank:\n  bpftrace-prof export {} \
+                 --format perfetto --from {start:.3}s --to {end:.3}s -o part.proto",
                 bytes.div_ceil(1_000_000),
                 sources.join(" "),
             ));

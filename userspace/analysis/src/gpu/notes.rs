@@ -21,23 +21,41 @@ impl Ledger<'_> {
         let (unnamed, without_result) = (self.unnamed, self.without_result);
         let notes = [
             (estimated > 0 && !was_timed).then(|| {
-                "Device times are estimated: work ran at some time between its launch and the synchronization that proved it done. \
-                 These are upper bounds, not durations. For HIP, --gpu-timing reads true times."
+                "Device times are estimated: work ran at some time between its launch and the \
+                 synchronization that proved it done. These are upper bounds, not durations. For \
+                 HIP, --gpu-timing reads true times."
                     .into()
             }),
             (estimated > 0 && was_timed).then(|| {
                 format!(
-                    "The runtime's time records did not match {estimated} of {} kernels and copies. Those fall back to estimates, \
-                     which are upper bounds, not durations.",
+                    "The runtime's time records did not match {estimated} of {} kernels and \
+                     copies. Those fall back to estimates, which are upper bounds, not durations.",
                     estimated + measured
                 )
             }),
-            (measured > 0).then(|| "Measured times are matched to launches by order. That method has not been run on a real GPU.".into()),
-            (open > 0).then(|| format!("No synchronization was seen for {open} kernels and copies, so their bounds reach the end of the recording.")),
+            (measured > 0).then(|| {
+                "Measured times are matched to launches by order. That method has not been run on \
+                 a real GPU."
+                    .into()
+            }),
+            (open > 0).then(|| {
+                format!(
+                    "No synchronization was seen for {open} kernels and copies, so their bounds \
+                     reach the end of the recording."
+                )
+            }),
             lacks_device.then(|| "A device that was chosen before the attach is n/a.".into()),
-            (unnamed > 0).then(|| format!("{unnamed} launches have no kernel name: it was given before the attach, or the file is stripped.")),
+            (unnamed > 0).then(|| {
+                format!(
+                    "{unnamed} launches have no kernel name: it was given before the attach, or \
+                     the file is stripped."
+                )
+            }),
             (without_result > 0).then(|| {
-                format!("The results of {without_result} GPU calls could not be read without a return probe, so they submit and prove nothing here.")
+                format!(
+                    "The results of {without_result} GPU calls could not be read without a return \
+                     probe, so they submit and prove nothing here."
+                )
             }),
             (!self.operations.is_empty() && !has_counters)
                 .then(|| crate::notes::NO_GPU_COUNTERS.into()),

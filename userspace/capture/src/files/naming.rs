@@ -100,12 +100,22 @@ impl Namer<'_> {
         if let Some(binary) = &module.binary {
             let (symbolizer, _) = self.files.entry(module.id).or_insert_with(|| {
                 let debug = (!self.options.is_frugal).then(|| module.debug_file()).flatten();
-                let symbolizer = Symbolizer::new(module.name(), binary.clone(), debug, module.table().clone(), !self.options.is_frugal);
-if symbolizer.skips_lines() && !self.options.is_frugal {
-    let text = format!("The debug information of {} is damaged or over the limit of 512 MiB, so it has no lines.", module.name());
-    self.sink.notice(NoticeKind::Sampling, None, text);
-}
-let routines = Routines::new(&symbolizer);
+                let symbolizer = Symbolizer::new(
+                    module.name(),
+                    binary.clone(),
+                    debug,
+                    module.table().clone(),
+                    !self.options.is_frugal,
+                );
+                if symbolizer.skips_lines() && !self.options.is_frugal {
+                    let text = format!(
+                        "The debug information of {} is damaged or over the limit of 512 MiB, so \
+                         it has no lines.",
+                        module.name()
+                    );
+                    self.sink.notice(NoticeKind::Sampling, None, text);
+                }
+                let routines = Routines::new(&symbolizer);
                 (symbolizer, routines)
             });
             return symbolizer.frames(FileOffset(offset));

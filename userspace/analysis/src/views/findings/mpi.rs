@@ -39,11 +39,13 @@ pub(super) fn imbalance(facts: &Facts<'_>) -> Option<Row> {
         kind: "mpi_imbalance",
         finding: format!("The other ranks wait for rank {busiest}, which has the most work."),
         evidence: format!(
-            "It works for {most:.2} s against a mean of {mean:.2} s, a load balance of {:.2}. A rank spends {mpi:.2} s in MPI on average.",
+            "It works for {most:.2} s against a mean of {mean:.2} s, a load balance of {:.2}. A \
+             rank spends {mpi:.2} s in MPI on average.",
             mean / most
         ),
         next_step: format!(
-            "Compare `--view functions --rank {busiest}` with another rank's, and share out that work more evenly."
+            "Compare `--view functions --rank {busiest}` with another rank's, and share out that \
+             work more evenly."
         ),
         potential_pct: facts.percent((most - mean).min(mpi)),
     })
@@ -60,15 +62,20 @@ pub(super) fn tiny_messages(facts: &Facts<'_>, ledger: &Ledger<'_>) -> Option<Ro
     let traced = shed.flat_map(|(_, shed)| shed).map(|(_, time)| time).max().map_or(1.0, |time| {
         (time.since(ledger.first_message.unwrap_or(time)).seconds() / facts.teams.elapsed).min(1.0)
     });
-    (tiny >= MANY_MESSAGES && mean * traced * ranks / (tiny as f64) < WORK_PER_MESSAGE_S).then(|| Row {
-        kind: "tiny_messages",
-        finding: "The ranks exchange many tiny messages, and pay the latency of each.".into(),
-        evidence: format!(
-            "{tiny} of {all} messages{} have {TINY_BYTES} bytes or fewer, and a rank spends {:.0}% of the run in MPI.",
-            if traced < 1.0 { " that were traced before the probes were shed" } else { "" },
-            facts.percent(mpi)
-        ),
-        next_step: "Pack them into fewer, larger messages; `--view mpi-matrix` shows between which ranks.".into(),
-        potential_pct: facts.percent((mpi - (most - mean)) * tiny as f64 / all as f64),
-    })
+    (tiny >= MANY_MESSAGES && mean * traced * ranks / (tiny as f64) < WORK_PER_MESSAGE_S).then(
+        || Row {
+            kind: "tiny_messages",
+            finding: "The ranks exchange many tiny messages, and pay the latency of each.".into(),
+            evidence: format!(
+                "{tiny} of {all} messages{} have {TINY_BYTES} bytes or fewer, and a rank spends \
+                 {:.0}% of the run in MPI.",
+                if traced < 1.0 { " that were traced before the probes were shed" } else { "" },
+                facts.percent(mpi)
+            ),
+            next_step: "Pack them into fewer, larger messages; `--view mpi-matrix` shows between \
+                        which ranks."
+                .into(),
+            potential_pct: facts.percent((mpi - (most - mean)) * tiny as f64 / all as f64),
+        },
+    )
 }

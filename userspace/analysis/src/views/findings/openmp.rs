@@ -22,18 +22,36 @@ pub(super) fn imbalance(facts: &Facts<'_>, measures: &Measures) -> Vec<Row> {
     let findings = openmp::regions(facts.run, measures).into_iter().filter_map(|(row, shares)| {
         let mut works = BTreeMap::<usize, Vec<f64>>::new();
         for (thread, share) in &shares {
-            let on_cpu = members.get(thread).filter(|member| member.delayed > 0.0).map_or(1.0, |member| member.useful / member.outside());
+            let on_cpu = members
+                .get(thread)
+                .filter(|member| member.delayed > 0.0)
+                .map_or(1.0, |member| member.useful / member.outside());
             works.entry(facts.run.threads[*thread].process).or_default().push(share.work * on_cpu);
         }
-        let mean: f64 = works.values().map(|team| team.iter().sum::<f64>() / team.len() as f64).sum();
+        let mean: f64 =
+            works.values().map(|team| team.iter().sum::<f64>() / team.len() as f64).sum();
         let most: f64 = works.values().map(|team| team.iter().copied().fold(0.0, f64::max)).sum();
-        let balance = Some(if is_crowded { mean / most } else { row.load_balance? }).filter(|&balance| balance > 0.0 && balance < BALANCED)?;
-        let place = row.file.as_ref().zip(row.line).map(|(file, line)| format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file)));
+        let balance = Some(if is_crowded { mean / most } else { row.load_balance? })
+            .filter(|&balance| balance > 0.0 && balance < BALANCED)?;
+        let place =
+            row.file.as_ref().zip(row.line).map(|(file, line)| {
+                format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file))
+            });
         Some(Row {
             kind: "openmp_imbalance",
-            finding: format!("The threads have unequal work in the parallel region in {}{}.", row.region, place.unwrap_or_default()),
-            evidence: format!("Its load balance is {balance:.2} on {} threads, which wait for {:.2} s and work for {:.2} s in it.", row.threads, row.wait_s, row.work_s),
-            next_step: "Try schedule(dynamic) or schedule(guided); `--view openmp --per-thread` shows who waits.".into(),
+            finding: format!(
+                "The threads have unequal work in the parallel region in {}{}.",
+                row.region,
+                place.unwrap_or_default()
+            ),
+            evidence: format!(
+                "Its load balance is {balance:.2} on {} threads, which wait for {:.2} s and work \
+                 for {:.2} s in it.",
+                row.threads, row.wait_s, row.work_s
+            ),
+            next_step: "Try schedule(dynamic) or schedule(guided); `--view openmp --per-thread` \
+                        shows who waits."
+                .into(),
             potential_pct: facts.percent_each(mean / balance - mean),
         })
     });
@@ -63,9 +81,12 @@ pub(super) fn serial_code(facts: &Facts<'_>) -> Option<Row> {
     let (function, ns) = functions.into_iter().max_by_key(|&(_, ns)| ns)?;
     (facts.percent_each(serial_s) >= NOTABLE_SERIAL_PCT).then(|| Row {
         kind: "serial_code",
-        finding: format!("Serial code keeps OpenMP's other threads idle, most of all in {function}."),
+        finding: format!(
+            "Serial code keeps OpenMP's other threads idle, most of all in {function}."
+        ),
         evidence: format!(
-            "The main thread works outside parallel regions for {:.0}% of the run, and {:.0}% of that is in this function.",
+            "The main thread works outside parallel regions for {:.0}% of the run, and {:.0}% of \
+             that is in this function.",
             facts.percent_each(serial_s),
             100.0 * Nanos(ns).seconds() / serial_s
         ),
