@@ -82,7 +82,7 @@ int identify_file(u64 *arguments)
 			   level * bpf_core_type_size(struct upid);
 	struct mapping mapping = {};
 
-	/* This is the only program that runs as the profiler, and it runs before all others. */
+	/* This runs as the profiler, before any other program. */
 	pid_namespace = (u64)BPF_CORE_READ(own, ns);
 	pid_level = level;
 	if (!find_mapping(arguments[0], &mapping) || !mapping.file)

@@ -2,6 +2,7 @@
 /* The one BPF object. Each header has one concern, and brings in those it builds on. */
 
 #include "calls.h"
+#include "kernel_names.h"
 #include "loader.h"
 #include "processes.h"
 #include "sample.h"

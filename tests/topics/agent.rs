@@ -39,7 +39,6 @@ pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
         (7, "SETUID"),
         (19, "SYS_PTRACE"),
         (21, "SYS_ADMIN"),
-        (34, "SYSLOG"),
         (38, "PERFMON"),
         (39, "BPF"),
         (40, "CHECKPOINT_RESTORE"),

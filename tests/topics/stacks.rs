@@ -89,6 +89,10 @@ fn plt() {
 fn kernel_frames_follow_the_users() {
     let stacks = check("kernel");
     assert_eq!(stacks.rows[0]["frames"].as_array().unwrap().last().unwrap()["module"], "[kernel]");
+    let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap();
+    let names = frame_names(&stacks.rows[0]);
+    assert!(names.contains(&"do_syscall_64"), "{names:?}");
+    assert!(symbols.contains(&format!(" {}\n", names.last().unwrap())), "{names:?}");
 }
 
 #[test]

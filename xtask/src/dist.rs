@@ -20,9 +20,9 @@ const LIBRARIES_EVERYWHERE: [&str; 4] =
 /// Gives the folder that has the tarball and the .deb.
 pub fn make() -> Result<PathBuf> {
     setup::install(&[setup::BUILD, setup::DIST])?;
-    let build = ["build", "--locked", "--profile", "dist", "--features", "bpftrace-prof/static"];
+    let build = ["build", "--locked", "--release", "--features", "bpftrace-prof/static"];
     check(cargo().args(build).env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu"))?;
-    let binary = target_folder().join("dist/bpftrace-prof");
+    let binary = target_folder().join("release/bpftrace-prof");
     ensure_portable(&binary)?;
 
     let folder = target_folder().join("release-files");

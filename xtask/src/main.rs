@@ -18,8 +18,8 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
   setup            install the packages that building and testing need
   demo             profile LAMMPS on two ranks, and print the report
-  test             check format and lints, and run every test, vmtest included
-  vmtest           run the kernel-dependent tests on Linux 6.1 and 6.12, under QEMU
+  test             check format and lints, and run every test, and a few again under QEMU
+  vmtest [TEST...] run all kernel-dependent tests on Linux 6.1 and 6.12, under QEMU
   bench [NAME...]  measure against the peers, all figures or those named
   dist             make the tarball and the .deb
   dist-test        make them, and profile a job with each and with `cargo install --git`
@@ -31,7 +31,10 @@ fn main() -> Result<()> {
         Some(("setup", [])) => setup::for_tests(),
         Some(("demo", [])) => demo(),
         Some(("test", [])) => test(),
-        Some(("vmtest", [])) => vmtest::run(),
+        Some(("vmtest", [])) => vmtest::run(vmtest::ALL),
+        Some(("vmtest", tests)) => {
+            vmtest::run(&tests.iter().map(String::as_str).collect::<Vec<_>>())
+        }
         Some(("bench", names)) => bench::run(names),
         Some(("dist", [])) => dist::make().map(drop),
         Some(("dist-test", [])) => dist::try_out(),
@@ -120,6 +123,6 @@ fn test() -> Result<()> {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
     }
     tests.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
-    check(tests.args(vmtest::TESTS.iter().flat_map(|filter| ["--skip", filter])))?;
-    vmtest::run()
+    check(tests.args(vmtest::QUICK.iter().flat_map(|filter| ["--skip", filter])))?;
+    vmtest::run(vmtest::QUICK)
 }

@@ -8,7 +8,7 @@ tree=$folder/$name
 share=$tree/share
 docs=$share/doc/bpftrace-prof
 
-install -D "$binary" "$tree/bin/bpftrace-prof"
+install -D --strip "$binary" "$tree/bin/bpftrace-prof"
 install -D -m 644 -t "$share/bpftrace-prof" deploy/*.yml deploy/*.json deploy/*.service
 install -D -m 644 -t "$docs" README.md LICENSE-* deploy/debian/copyright "$folder/CRATES"
 cp -r docs examples "$docs"

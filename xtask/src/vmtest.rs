@@ -13,11 +13,11 @@ use crate::shell::{as_root, cargo, check, output, target_folder};
 
 /// 6.1 has no uprobe_multi, and 6.12 returns from probes by a system call.
 const KERNELS: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"];
-const GUEST_SECONDS: &str = "540";
+const GUEST_SECONDS: &str = "1800";
 const PASSED: &str = "guest tests passed";
 
 /// Filters for the tests that need nothing but their workload, and no particular speed.
-pub const TESTS: &[&str] = &[
+pub const ALL: &[&str] = &[
     "harmless::",
     "stacks::huge_frames",
     "stacks::signal_handler",
@@ -32,14 +32,25 @@ pub const TESTS: &[&str] = &[
     "libc_sets::threads_asleep",
 ];
 
-/// Runs them here, and then in each guest.
-pub fn run() -> Result<()> {
+/// Those that differ most between kernels. Under emulation each start of the profiler takes 10 s.
+pub const QUICK: &[&str] = &[
+    "harmless::exceptions",
+    "harmless::seccomp",
+    "harmless::a_bystander",
+    "harmless::the_profiler_is_killed_while",
+    "stacks::kernel_frames",
+    "selection::an_attach_covers",
+    "functions::the_first_call",
+];
+
+/// Runs those tests here, and then in each guest, with the tests of a whole node.
+pub fn run(tests: &[&str]) -> Result<()> {
     setup::install(&[setup::BUILD, setup::TEST, setup::GUEST])?;
     let folder = target_folder().join("guests");
     fs::create_dir_all(&folder)?;
     let kernels =
         KERNELS.iter().map(|package| kernel(package, &folder)).collect::<Result<Vec<_>>>()?;
-    let initramfs = initramfs(&folder)?;
+    let initramfs = initramfs(&folder, tests)?;
     println!("Booting {} guests under software emulation", kernels.len());
     let logs = std::thread::scope(|scope| {
         let guests: Vec<_> =
@@ -95,18 +106,18 @@ fn test_programs() -> Result<Vec<String>> {
 }
 
 /// Packs those, the workloads and their libraries, each at the path that it has here.
-fn initramfs(folder: &Path) -> Result<PathBuf> {
+fn initramfs(folder: &Path, tests: &[&str]) -> Result<PathBuf> {
     let programs = test_programs()?;
     // The guest has no compiler. Running its tests here first builds their workloads.
     let _ = fs::remove_dir_all(workloads_folder());
-    check(as_root(&programs[0]).args(TESTS))?;
+    check(as_root(&programs[0]).args(tests))?;
 
     let root = folder.join("root");
     let _ = fs::remove_dir_all(&root);
     fs::create_dir(&root)?;
     let init = include_str!("guest-init.sh")
         .replace("@PROGRAM@", &format!("'{}'", programs[0]))
-        .replace("@TESTS@", &TESTS.join(" "))
+        .replace("@TESTS@", &tests.join(" "))
         .replace("@PASSED@", PASSED);
     fs::write(root.join("init"), init)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;

@@ -4,8 +4,7 @@ use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use blazesym::MaybeDefault;
-use blazesym::symbolize::source::{Elf, Kernel, Source};
+use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{self as blaze, CodeInfo, Input, Sym};
 use rustc_hash::FxHashMap;
 
@@ -151,27 +150,6 @@ impl Symbolizer {
 fn whole_function(name: &str) -> &str {
     let name = name.split('@').next().unwrap_or(name);
     name.split(".cold").next().unwrap_or(name)
-}
-
-/// Names kernel addresses from `/proc/kallsyms`.
-pub struct KernelSymbolizer {
-    blaze: blaze::Symbolizer,
-    source: Source<'static>,
-}
-
-impl Default for KernelSymbolizer {
-    fn default() -> Self {
-        let kernel = Kernel { vmlinux: MaybeDefault::None, debug_syms: false, ..Kernel::default() };
-        Self { blaze: blaze_symbolizer(), source: Source::Kernel(kernel) }
-    }
-}
-
-impl KernelSymbolizer {
-    /// The function at `address`, unless the kernel hides its symbols.
-    pub fn function(&self, address: u64) -> Option<String> {
-        let found = self.blaze.symbolize_single(&self.source, Input::AbsAddr(address));
-        Some(whole_function(&found.ok()?.into_sym()?.name).to_owned())
-    }
 }
 
 fn blaze_symbolizer() -> blaze::Symbolizer {

@@ -88,11 +88,6 @@ pub fn capabilities() -> Vec<Capability> {
             &bpf::has_safe_return_probes,
             "on this kernel they would kill a process with a seccomp filter, so exits are probed instead, at a higher cost",
         ),
-        optional(
-            "kernel symbols",
-            &shows_kernel_symbols,
-            "/proc/kallsyms hides addresses (kernel.kptr_restrict=2), so kernel frames have no names",
-        ),
     ];
     unprivileged.into_iter().chain(privileged).collect()
 }
@@ -137,11 +132,4 @@ fn helpers() -> Result<(), Error> {
     }
     // Lockdown shows only as this helper's absence when securityfs is not mounted.
     has(sys::BPF_FUNC_probe_read_kernel).then_some(()).ok_or(Error::Lockdown)
-}
-
-fn shows_kernel_symbols() -> bool {
-    use std::io::{BufRead, BufReader};
-    let lines =
-        fs::File::open("/proc/kallsyms").into_iter().flat_map(|file| BufReader::new(file).lines());
-    lines.map_while(Result::ok).take(1000).any(|line| !line.starts_with("0000000000000000"))
 }

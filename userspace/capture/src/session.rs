@@ -54,7 +54,7 @@ pub(crate) fn record(
         Session { bpf, options, sink, modules, waiting_bytes: AtomicUsize::new(0), to_write };
     thread::scope(|scope| {
         let writer = scope.spawn(move || chunks.iter().try_for_each(&mut output));
-        let namer = scope.spawn(|| name_locations(locations, modules, sink, options));
+        let namer = scope.spawn(|| name_locations(locations, bpf, modules, sink, options));
         let ended = thread::scope(|scope| session.run(scope, selection, supervise));
         sink.close_locations();
         join(namer)?;

@@ -155,6 +155,19 @@ impl Bpf {
         Some(ModuleId(id)).filter(|&id| id != ModuleId::UNKNOWN)
     }
 
+    /// The kernel's function at `address`. Only one thread may call this.
+    pub(crate) fn kernel_function(&self, address: u64) -> Option<String> {
+        let mut arguments = address.to_ne_bytes();
+        let input = ProgramInput { context_in: Some(&mut arguments), ..Default::default() };
+        let ran = self.programs().name_kernel_address.test_run(input).ok()?;
+        // SAFETY: the mapping lives as long as `self`, and the program that writes this has ended.
+        let text = unsafe { (&raw const (*self.globals.0.as_ptr()).kernel_name).read_volatile() };
+        let text = String::from_utf8_lossy(bytes_of(&text));
+        let name = text.split(['\0', ' ']).next()?.split(".cold").next()?;
+        // A recording must not give an address away.
+        (ran.return_value == 0 && !name.starts_with("0x")).then(|| name.into())
+    }
+
     /// Adds a process to the selection. Returns whether it was not yet in it. One that `is_ours` has
     /// no waits recorded until its exec.
     pub(crate) fn select(&self, pid: u32, is_ours: bool) -> bool {

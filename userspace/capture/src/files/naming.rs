@@ -3,12 +3,13 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use bprof_binary::{Address, FileOffset, KernelSymbolizer, Routines, SourceFrame, Symbolizer};
+use bprof_binary::{Address, FileOffset, Routines, SourceFrame, Symbolizer};
 use bprof_recording::{Loop, ModuleId, NoticeKind, Routine, Symbol, SymbolFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Module, Modules};
 use crate::Options;
+use crate::bpf::Bpf;
 use crate::sink::{NewLocation, Sink};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -16,12 +17,13 @@ const RETRY: Duration = Duration::from_millis(200);
 /// Works until the channel closes.
 pub(crate) fn name_locations(
     locations: Receiver<NewLocation>,
+    bpf: &Bpf,
     modules: &Modules<'_>,
     sink: &Sink,
     options: &Options,
 ) {
-    let (kernel, files, unreadable, routines) = Default::default();
-    let mut namer = Namer { sink, options, kernel, files, unreadable, routines };
+    let (files, unreadable, routines) = Default::default();
+    let mut namer = Namer { bpf, sink, options, files, unreadable, routines };
     // A location can get here before another thread has opened its file.
     let mut waiting = Vec::new();
     loop {
@@ -39,9 +41,9 @@ pub(crate) fn name_locations(
 }
 
 struct Namer<'a> {
+    bpf: &'a Bpf,
     sink: &'a Sink,
     options: &'a Options,
-    kernel: KernelSymbolizer,
     files: FxHashMap<ModuleId, (Symbolizer, Routines)>,
     unreadable: FxHashSet<ModuleId>,
     /// The id of each that was recorded.
@@ -128,7 +130,7 @@ impl Namer<'_> {
             self.sink.notice(NoticeKind::Sampling, None, text);
         }
         let function =
-            (module.id == ModuleId::KERNEL).then(|| self.kernel.function(offset)).flatten();
+            (module.id == ModuleId::KERNEL).then(|| self.bpf.kernel_function(offset)).flatten();
         vec![SourceFrame {
             function: function.unwrap_or_else(|| module.name()),
             file: None,
