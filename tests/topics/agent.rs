@@ -30,7 +30,7 @@ pub fn job(cgroup: &Cgroup, id: u32, uid: u32, words: &[&str]) -> Command {
     command
 }
 
-/// Leaves the command only the capabilities that the systemd unit does.
+/// Leaves the command only the capabilities that the systemd unit does, less the one that the manual lets go.
 pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
     let known = [
         (0, "CHOWN"),
@@ -47,8 +47,10 @@ pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
         .lines()
         .find_map(|line| line.strip_prefix("CapabilityBoundingSet="))
         .unwrap();
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let kept: Vec<u64> = line
         .split(' ')
+        .filter(|&name| name != "CAP_SYS_ADMIN" || paranoia.trim().parse::<i32>().unwrap() > 2)
         .map(|name| known.iter().find(|(_, known)| name[4..] == **known).unwrap().0)
         .collect();
     // SAFETY: the closure makes system calls that take no pointers.

@@ -30,7 +30,12 @@ fn an_attach_covers_threads_and_children_old_and_new_and_nobody_else() {
         "executed_work",
     ] {
         // Each burns 0.2 s, so a thread that was sampled twice would show as well.
-        assert_near(number(functions.row("name", name), "time_s"), 0.2, 0.09);
+        // Emulation misses ticks of the timer.
+        assert_near(
+            number(functions.row("name", name), "time_s"),
+            0.2,
+            if crate::is_guest() { 0.17 } else { 0.09 },
+        );
     }
     assert_eq!(functions.sum_named("with_callees_pct", "endless_work"), 0.0);
     let summary = profile.summary();

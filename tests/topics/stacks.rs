@@ -31,7 +31,8 @@ fn check(name: &str) -> View {
         };
         // The workload spends 500 samples' worth of time there. Its start takes more or less, by machine.
         let under_chain = stacks.sum("samples", |row| has_chain(&frame_names(row)));
-        assert!(under_chain > 300.0, "{flags}: {under_chain} {:?}", frame_names(&stacks.rows[0]));
+        let least = if crate::is_guest() { 100.0 } else { 300.0 };
+        assert!(under_chain > least, "{flags}: {under_chain} {:?}", frame_names(&stacks.rows[0]));
         stacks
     };
     if case.fits_copy {

@@ -22,13 +22,14 @@ fn all_covers_old_and_new_processes_on_cpus_whose_numbers_have_a_gap() {
     let profile = profile();
     let mut old = Running::start(Command::new("taskset").args(["1", &family(), "endless"]));
     old.wait_for("ready");
-    let profiler = record(&profile, "--all --probes none");
-    run(Command::new("taskset").args(["4", &calls(), "work", "0.5"])).succeeded();
+    let profiler = record(&profile, "--all --probes none --no-waits -F 49");
+    run(Command::new("taskset").args(["4", &calls(), "work", "2"])).succeeded();
     finish(profiler);
     let (functions, categories) = (profile.view("functions"), profile.view("categories"));
     assert!(
         functions.sum_named("time_s", "endless_work") > 0.2
-            && functions.sum_named("time_s", "inert_work") > 0.2
+            && functions.sum_named("time_s", "inert_work") > 0.2,
+        "{functions:?}"
     );
     assert!(
         categories.rows.iter().any(|row| row["id"] == 1)
@@ -65,8 +66,9 @@ fn a_version_1_cgroup_is_sampled_by_thread() {
     assert_is_guest();
     let (profile, cgroup) = (profile(), Cgroup::under("/sys/fs/cgroup/freezer"));
     let _bystander = Running::start(Command::new(family()).arg("endless"));
-    let profiler = record(&profile, &format!("--probes none --cgroup {}", cgroup.path()));
-    run(&mut cgroup.command("below", &[&calls(), "work", "1.5"])).succeeded();
+    let profiler =
+        record(&profile, &format!("--probes none --no-waits -F 49 --cgroup {}", cgroup.path()));
+    run(&mut cgroup.command("below", &[&calls(), "work", "2"])).succeeded();
     finish(profiler);
     let functions = profile.view("functions");
     assert!(

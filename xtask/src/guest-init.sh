@@ -12,11 +12,11 @@ mount -t tmpfs none /sys/fs/cgroup
 mkdir /sys/fs/cgroup/unified /sys/fs/cgroup/freezer
 mount -t cgroup2 none /sys/fs/cgroup/unified
 mount -t cgroup -o freezer none /sys/fs/cgroup/freezer
-ip link set lo up; export RUSTC_BOOTSTRAP=1
+ip link set lo up
 # These files do not depend on the kernel, and are slow to write under emulation.
 export BPFTRACE_PROF_USE_HTML=off BPFTRACE_PROF_USE_PERFETTO=off BPFTRACE_PROF_USE_TIMEMORY=off
-@PROGRAM@ --color never -Z unstable-options --report-time @TESTS@ &&
+@PROGRAM@ --color never @TESTS@ &&
 	echo 1 > /sys/devices/system/cpu/cpu2/online &&
-	@PROGRAM@ --color never -Z unstable-options --report-time --ignored --test-threads 1 whole_node:: &&
+	@PROGRAM@ --color never --ignored --test-threads 1 whole_node:: &&
 	echo "@PASSED@"
 poweroff -f

@@ -39,9 +39,11 @@ pub const QUICK: &[&str] = &[
     "harmless::a_bystander",
     "harmless::the_profiler_is_killed_while",
     "stacks::kernel_frames",
-    "selection::an_attach_covers",
     "functions::the_first_call",
 ];
+
+/// These use the same workloads as the tests that run only in a guest.
+const BUILD_FOR_WHOLE_NODE: [&str; 2] = ["selection::an_attach_covers", "harmless::a_bystander"];
 
 /// Runs those tests here, and then in each guest, with the tests of a whole node.
 pub fn run(tests: &[&str]) -> Result<()> {
@@ -110,7 +112,7 @@ fn initramfs(folder: &Path, tests: &[&str]) -> Result<PathBuf> {
     let programs = test_programs()?;
     // The guest has no compiler. Running its tests here first builds their workloads.
     let _ = fs::remove_dir_all(workloads_folder());
-    check(as_root(&programs[0]).args(tests))?;
+    check(as_root(&programs[0]).args(tests).args(BUILD_FOR_WHOLE_NODE))?;
 
     let root = folder.join("root");
     let _ = fs::remove_dir_all(&root);

@@ -39,7 +39,7 @@ impl Profile {
     /// A copy of `program` in the scratch folder, which every user may then run.
     pub fn share(&self, program: &str) -> String {
         // A file that this process has open for writing cannot be run by another thread's child.
-        run(Command::new("install").args([program, "."]).current_dir(self.scratch())).succeeded();
+        run(Command::new("cp").args([program, "."]).current_dir(self.scratch())).succeeded();
         std::fs::set_permissions(self.scratch(), std::fs::Permissions::from_mode(0o755)).unwrap();
         self.scratch().join(Path::new(program).file_name().unwrap()).to_str().unwrap().into()
     }

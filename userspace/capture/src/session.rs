@@ -24,7 +24,7 @@ use crate::handles::run_resolver;
 use crate::launch::{Following, run_follower};
 use crate::probes::{Budget, Indispensable, Surroundings, Tracing, run_tracer};
 use crate::sink::{Sink, clock_ns};
-use crate::target::perf::Timers;
+use crate::target::perf::{Timers, open_cpu_clock};
 use crate::target::{Counters, Describer, Scout, Tasks, process_of, select_trees};
 use crate::waits::Waits;
 use crate::{Error, Launch, Options, Scope, Selection, Status, redact_arguments};
@@ -160,6 +160,8 @@ impl Session<'_> {
                 self.drain(drain, || bpf.has_selection(), supervise)
             }
             Selection::Scope { scope, is_endless } => {
+                // A thread with no timer is only noted, but a machine that allows none is an error.
+                open_cpu_clock(std::process::id(), self.options.period_ns(), false)?;
                 scope.on_cpus().into_iter().for_each(|cgroup| drain.timers.give_to_cpus(cgroup));
                 let roots: Vec<_> =
                     scope.members().into_iter().filter(|&pid| process_of(pid).is_ok()).collect();

@@ -190,6 +190,9 @@ fn sampling_error(tid: u32, cause: io::Error) -> Error {
         Some(libc::EMFILE) => {
             "each thread takes a descriptor, so raise the hard limit of `ulimit -n`"
         }
+        Some(libc::EACCES) => {
+            "where kernel.perf_event_paranoid is over 2 this needs CAP_SYS_ADMIN, and a security module may also forbid it"
+        }
         _ => "check that no seccomp filter or security module forbids perf_event_open",
     };
     Error::Sample { tid, cause, remedy }
