@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use bprof_harness::{Lammps, Profile, number, repository};
 
-use crate::setup;
 use crate::shell::{cargo, check, is_root, output, target_folder};
+use crate::{release_binary, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// That of RHEL 9 and its rebuilds. `deploy/debian/control` repeats it.
@@ -20,9 +20,7 @@ const LIBRARIES_EVERYWHERE: [&str; 4] =
 /// Gives the folder that has the tarball and the .deb.
 pub fn make() -> Result<PathBuf> {
     setup::install(&[setup::BUILD, setup::DIST])?;
-    let build = ["build", "--locked", "--release", "--features", "bpftrace-prof/static"];
-    check(cargo().args(build).env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu"))?;
-    let binary = target_folder().join("release/bpftrace-prof");
+    let binary = release_binary()?;
     ensure_portable(&binary)?;
 
     let folder = target_folder().join("release-files");

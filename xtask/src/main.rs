@@ -2,6 +2,7 @@
 
 mod bench;
 mod dist;
+mod lints;
 mod screenshots;
 mod setup;
 mod shell;
@@ -10,7 +11,7 @@ mod vmtest;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use bprof_harness::{Lammps, repository};
 use shell::{as_root, cargo, check};
 
@@ -45,7 +46,8 @@ fn main() -> Result<()> {
 
 /// Builds the binary that users run.
 fn release_binary() -> Result<PathBuf> {
-    check(cargo().args(["build", "--locked", "--release"]))?;
+    let build = ["build", "--locked", "--release", "--features", "bpftrace-prof/static"];
+    check(cargo().args(build).env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu"))?;
     Ok(shell::target_folder().join("release/bpftrace-prof"))
 }
 
@@ -69,55 +71,14 @@ fn demo() -> Result<()> {
 }
 
 fn test() -> Result<()> {
-    setup::for_tests()?;
-    check(cargo().args(["fmt", "--all", "--check"]))?;
-    check(cargo().args(["check", "--locked", "--workspace"]))?;
-    check(cargo().args([
-        "clippy",
-        "--locked",
-        "--workspace",
-        "--all-targets",
-        "--",
-        "-D",
-        "warnings",
-    ]))?;
-    check(
-        Command::new("shellcheck")
-            .args([
-                ".ci/run",
-                "deploy/debian/postinst",
-                "deploy/debian/prerm",
-                "tests/cluster/start.sh",
-                "xtask/src/guest-init.sh",
-                "xtask/src/pack-guest.sh",
-                "xtask/src/pack-release.sh",
-            ])
-            .current_dir(repository()),
-    )?;
-    check(
-        Command::new("go").args(["vet", "tests/workloads/growing.go"]).current_dir(repository()),
-    )?;
-    let ruff = || Command::new(bprof_harness::package("python/bin/ruff"));
-    check(ruff().args(["check", "--no-cache", "tests"]).current_dir(repository()))?;
-    let node_tool = |name: &str| {
-        Command::new(bprof_harness::package(&format!("node/node_modules/.bin/{name}")))
-    };
-    check(
-        node_tool("tsc")
-            .args(["--checkJs", "--project", "userspace/output/web"])
-            .current_dir(repository()),
-    )?;
-    check(
-        node_tool("oxlint")
-            .args([
-                "--deny-warnings",
-                "--ignore-pattern",
-                "**/vendor",
-                "userspace/output/web",
-                "tests",
-            ])
-            .current_dir(repository()),
-    )?;
+    setup::install(&[setup::BUILD])?;
+    // The other packages mostly wait for the network and the disk, so they come while cargo works.
+    std::thread::scope(|scope| {
+        let packages = scope.spawn(setup::for_tests);
+        let linted = lints::rust();
+        packages.join().map_err(|_| anyhow!("the set-up panicked"))?.and(linted)
+    })?;
+    lints::scripts()?;
     let mut tests = cargo();
     if !shell::is_root() {
         tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");

@@ -16,7 +16,7 @@ pub fn make() -> Result<()> {
     ensure!(is_root(), "this profiles jobs; run it as root");
     setup::for_tests()?;
     let profiler = release_binary()?;
-    fs::create_dir_all(picture("").with_file_name(""))?;
+    fs::create_dir_all(repository().join("docs/pictures"))?;
     lammps(&profiler)?;
     study(&profiler)?;
     let gpu = Profile::new(&profiler);
