@@ -15,6 +15,7 @@ use crate::{Config, Error};
 /// The longest profile that a request can ask for.
 pub(crate) const MAX_PROFILE: Duration = Duration::from_secs(60);
 const ACCOUNT_EVERY: Nanos = Nanos(4_500_000_000);
+const _: () = assert!(ACCOUNT_EVERY.0 < Live::KEEP_UNSAMPLED.0);
 /// Past either of these the capture is renewed early, but not before it has run for a while.
 const MAX_ENTRIES: usize = 400_000;
 const MAX_MODULES: usize = 4000;

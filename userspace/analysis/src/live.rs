@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bprof_recording::{Chunk, Excerpt, Nanos, Process, Progress, Tables};
+use rustc_hash::FxHashSet;
 
 /// Takes in chunks as they come, and gives the latest for [`crate::Run::of_chunk`]. That costs no more as time goes on.
 pub struct Live {
@@ -15,6 +16,9 @@ pub struct Live {
 }
 
 impl Live {
+    /// How long an ended thread with no events is known. A busy script leaves hundreds of them a second.
+    pub const KEEP_UNSAMPLED: Nanos = Nanos(5_000_000_000);
+
     /// One that can look back for `keep`.
     pub fn new(keep: Duration) -> Self {
         Self { tables: Tables::default(), recent: VecDeque::new(), keep: keep.into() }
@@ -30,7 +34,15 @@ impl Live {
         ));
         // Only now, so that whoever takes excerpts has seen each thread end.
         let oldest = self.now().since(self.keep);
-        self.tables.forget_before(oldest);
+        let chunks = self.recent.iter().map(|(_, chunk)| chunk);
+        let with_events: FxHashSet<u32> = chunks
+            .flat_map(|chunk| {
+                let sampled = chunk.samples.iter().map(|samples| samples.thread);
+                sampled.chain(chunk.waits.iter().map(|waits| waits.thread()))
+            })
+            .collect();
+        let lately = self.now().since(self.keep.min(Self::KEEP_UNSAMPLED));
+        self.tables.forget_before(|id| if with_events.contains(&id) { oldest } else { lately });
         while self.recent.pop_front_if(|(before, _)| before.time_ns < oldest.0).is_some() {}
         self.tables.add(chunk);
     }
@@ -50,5 +62,34 @@ impl Live {
         let recent = self.recent.iter().skip_while(|(before, _)| before.time_ns < since.0);
         let start = recent.clone().next().map_or(self.tables.progress(), |(before, _)| *before);
         Excerpt::new(start).take(&self.tables, recent.map(|(_, chunk)| chunk), wants).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bprof_recording::{Builder, Completeness, Sample, StackId, Thread, ThreadId};
+
+    use super::*;
+
+    #[test]
+    fn an_ended_process_stays_only_as_long_as_its_samples() {
+        let (mut live, mut builder) = (Live::new(Duration::from_secs(60)), Builder::default());
+        for id in 0..2 {
+            builder.records().processes.push(Process { id, ..Process::default() });
+            let thread = Thread { id, process: id, end_ns: Some(9), ..Thread::default() };
+            builder.records().threads.push(thread);
+        }
+        let (time, stack, completeness) = (Nanos(5), StackId(0), Completeness::Complete);
+        builder.sample(ThreadId(1), Sample { time, stack, completeness });
+        let known = (1..=70).map(|second| {
+            let progress = Progress { time_ns: second * 1_000_000_000, ..Progress::default() };
+            live.add(&Chunk { progress: Some(progress), ..builder.take() });
+            [0, 1].map(|thread| live.tables().process_of(thread).is_some())
+        });
+        let known: Vec<_> = known.collect();
+        assert_eq!(
+            [known[4], known[10], known[58], known[69]],
+            [[true, true], [false, true], [false, true], [false, false]]
+        );
     }
 }

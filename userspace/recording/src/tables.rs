@@ -75,11 +75,11 @@ impl Tables {
         }
     }
 
-    /// Drops the threads that ended before `time`, and the processes that then have none.
-    pub fn forget_before(&mut self, time: Nanos) {
+    /// Drops the threads that ended before the time that `until` gives for their id, and the processes that then have none.
+    pub fn forget_before(&mut self, until: impl Fn(u32) -> Nanos) {
         let ended: FxHashSet<u32> = self
             .threads
-            .extract_if(|_, thread| thread.end_ns.is_some_and(|end| end < time.0))
+            .extract_if(|&id, thread| thread.end_ns.is_some_and(|end| end < until(id).0))
             .map(|(id, _)| id)
             .collect();
         if ended.is_empty() {
