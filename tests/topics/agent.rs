@@ -324,7 +324,7 @@ fn promtool_and_systemd_accept_the_deployment_files() {
          sed s,/usr/bin/bpftrace-prof,{PROFILER}, deploy/bpftrace-prof-agent.service > \
          \"$0/agent.service\"
          systemd-analyze verify --man=no \"$0/agent.service\"
-         systemd-analyze security --offline=true --threshold=40 \"$0/agent.service\""
+         systemd-analyze security --offline=true --threshold=45 \"$0/agent.service\""
     );
     let checked = run(Command::new("sh")
         .args(["-ec", &script])

@@ -13,7 +13,9 @@ fn page_faults_are_put_down_to_the_loop_that_causes_them() {
     );
     let view = profile.view("functions");
     let line = marked_line(include_str!("../workloads/faults.c"), "touching");
-    for row in [view.row("name", "touch"), view.row("first_line", line)] {
+    let is_the_loop =
+        |row: &&serde_json::Value| row["function"] == "touch" && row["first_line"] == line;
+    for row in [view.row("name", "touch"), view.rows.iter().find(is_the_loop).unwrap()] {
         assert_near(number(row, "event:page-faults"), 40_000.0, 400.0);
         assert_near(number(row, "event:perf::PERF_COUNT_SW_PAGE_FAULTS_MIN"), 40_000.0, 400.0);
     }

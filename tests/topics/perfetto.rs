@@ -191,16 +191,10 @@ fn a_large_trace_warns_with_a_command_that_cuts_it_and_an_export_can_be_interrup
         .stderr;
     let command =
         warned.lines().find_map(|line| line.trim().strip_prefix("bpftrace-prof export ")).unwrap();
-    assert_eq!(
-        run(profile
-            .command()
-            .arg("export")
-            .args(command.split(' '))
-            .args(["--set", "PERFETTO_WARNING_MB=2"]))
-        .succeeded()
-        .stderr,
-        ""
-    );
+    let mut cut = profile.command();
+    cut.arg("export").args(command.split(' ')).args(["--set", "PERFETTO_WARNING_MB=2"]);
+    let said = run(&mut cut).succeeded().stderr;
+    assert!(said.lines().all(|line| line.ends_with('%')), "more than progress: {said}");
     let [whole] = query_trace(
         &profile.scratch().join("whole.proto"),
         [

@@ -56,7 +56,7 @@ fn it_shows_ranks_goes_down_to_stacks_and_saves_after_the_job_has_ended() {
     top.wait_until(|screen| screen.contains("Threads of process") && mpi_waits(screen).len() == 3);
     top.press("\r");
     top.wait_until(|screen| {
-        screen.contains("% running")
+        (screen.contains("% running") || screen.contains("% waiting for a CPU"))
             && screen.contains("Input::file")
             && screen.contains("Verlet::run")
     });

@@ -2,6 +2,7 @@
 
 mod bench;
 mod dist;
+mod host_tests;
 mod lints;
 mod screenshots;
 mod setup;
@@ -79,11 +80,6 @@ fn test() -> Result<()> {
         packages.join().map_err(|_| anyhow!("the set-up panicked"))?.and(linted)
     })?;
     lints::scripts()?;
-    let mut tests = cargo();
-    if !shell::is_root() {
-        tests.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
-    }
-    tests.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
-    check(tests.args(vmtest::QUICK.iter().flat_map(|filter| ["--skip", filter])))?;
+    host_tests::run(vmtest::QUICK)?;
     vmtest::run(vmtest::QUICK)
 }
