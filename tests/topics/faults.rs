@@ -171,7 +171,9 @@ fn a_disk_that_fills_keeps_what_was_written() {
     );
     let inside = format!("/proc/{}/cwd/out", watched.profiler.pid());
     let mut recording = fs::File::open(format!("{inside}/recording.bprof")).unwrap();
-    watched.profiler.wait_for("1 s, ");
+    wait_until("samples are on the disk", || {
+        run(watched.profile.command().args(["report", &inside])).stdout.contains("endless_work")
+    });
     fs::write(format!("{inside}/filler"), vec![0; 256 << 10]).unwrap_err();
     let finished = watched.end();
     assert!(finished.status.code() == Some(1) && !target.has_exited());
