@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use bprof_harness::{Lammps, Profile, number, repository};
+use bprof_harness::{Lammps, Profile, repository};
 
 use crate::shell::{cargo, check, is_root, output, target_folder};
 use crate::{release_binary, setup};
@@ -99,7 +99,7 @@ pub fn try_out() -> Result<()> {
 fn profile_with(what: &str, prefix: &Path) -> Result<()> {
     let profile = Profile::new(prefix.join("bin/bpftrace-prof"));
     profile.launch("", &Lammps::command(1000));
-    let sends = number(profile.view("mpi").row("call", "MPI_Send"), "count");
+    let sends = profile.view("mpi").sum("count", |row| row["call"] == "MPI_Send");
     let pairs = profile.view("functions").sum_named("with_callees_pct", "PairLJCut::compute");
     ensure!(sends > 0.0 && pairs > 20.0, "{what} saw {sends} sends and {pairs}% in pair forces");
     ensure!(profile.folder().join("report.html").is_file(), "{what} wrote no report.html");
