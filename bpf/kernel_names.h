@@ -1,4 +1,4 @@
-/* Names a kernel address. Reading /proc/kallsyms instead would take 0.2 s and 15 MB. */
+/* Names a kernel address, which spares us reading and keeping all of /proc/kallsyms. */
 #pragma once
 
 #include "kernel.h"
