@@ -75,9 +75,14 @@ impl Agent {
     /// Polls that until `is_wanted` takes it.
     #[track_caller]
     pub fn wait_for_metric(&self, parts: &[&str], is_wanted: impl Fn(Option<f64>) -> bool) {
+        let mut last = None;
         wait_until(&format!("the metric {parts:?} is as expected"), || {
             std::thread::sleep(Duration::from_millis(200));
-            is_wanted(self.metric(parts))
+            let value = self.metric(parts);
+            if last.replace(value) != Some(value) {
+                println!("{parts:?} is {value:?}");
+            }
+            is_wanted(value)
         });
     }
 

@@ -310,7 +310,7 @@ impl Session<'_> {
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
             drain.borrow_mut().adopt_newcomers(self.bpf);
-            let Drain { tasks, timers, waits, samples, calls, workers, .. } =
+            let Drain { tasks, timers, waits, samples, calls, workers, scout, .. } =
                 &mut *drain.borrow_mut();
             if gauged.elapsed() >= gauges::PERIOD {
                 gauged = Instant::now();
@@ -348,7 +348,7 @@ impl Session<'_> {
                 break;
             }
             if !is_behind {
-                wait_until_woken(ring.epoll_fd(), tick);
+                wait_until_woken(ring.epoll_fd(), scout.patience(tick));
             }
         }
         self.bpf.set_recording(false);
@@ -384,5 +384,5 @@ impl Session<'_> {
 fn wait_until_woken(epoll: i32, most: Duration) {
     let mut event = libc::epoll_event { events: 0, u64: 0 };
     // SAFETY: there is room for the one event that is asked for. An interruption only ends the wait.
-    unsafe { libc::epoll_wait(epoll, &mut event, 1, most.as_millis() as i32) };
+    unsafe { libc::epoll_wait(epoll, &mut event, 1, most.as_micros().div_ceil(1000) as i32) };
 }

@@ -133,6 +133,17 @@ impl Scout {
         }
     }
 
+    fn until_listing(&self) -> Duration {
+        let [rest, short_rest] = REST_FACTORS.map(|factor| self.listing_took * factor);
+        let rest = if self.suspects.is_empty() { rest.max(LIST_EVERY) } else { short_rest };
+        rest.saturating_sub(self.listed.elapsed())
+    }
+
+    /// How much of a `tick` may pass before the next round. A newcomer has no samples until then.
+    pub(crate) fn patience(&self, tick: Duration) -> Duration {
+        if self.suspects.is_empty() { tick } else { tick.min(self.until_listing()) }
+    }
+
     /// The processes to add now.
     pub(crate) fn newcomers(&mut self, bpf: &Bpf, tasks: &Tasks<'_>) -> Vec<u32> {
         let mut found = match &self.scope {
@@ -147,10 +158,7 @@ impl Scout {
                 .filter(|&pid| is_of_job(&mut self.describer, pid, id))
                 .collect(),
             Some(scope) => {
-                let [rest, short_rest] = REST_FACTORS.map(|factor| self.listing_took * factor);
-                if self.listed.elapsed()
-                    < if self.suspects.is_empty() { rest.max(LIST_EVERY) } else { short_rest }
-                {
+                if !self.until_listing().is_zero() {
                     return Vec::new();
                 }
                 let busy_since = proc::own_cpu_time();
@@ -191,4 +199,18 @@ fn has_started(srun: &Process, pid: u32) -> bool {
             .find(|open| matches!(open.target, FDTarget::Socket(inode) if inodes.contains(&inode)))
     };
     listens().is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_moves_during_the_rest_waits_for_its_end_and_not_for_the_next_tick() {
+        let (listing_took, tick) = (Duration::from_secs(1), Duration::from_secs(500));
+        let mut scout = Scout { listing_took, ..Scout::new(Some(Scope::All)) };
+        assert_eq!(scout.patience(tick), tick);
+        scout.suspect(7);
+        assert!((50..=100).contains(&scout.patience(tick).as_secs()));
+    }
 }
