@@ -99,9 +99,10 @@ fn each_job_has_its_series_its_figures_and_a_recording_that_only_its_owner_reads
         ANN,
         &["sh", "-c", "sleep 0.3; $0 work 1; read line; true", &calls],
     ));
+    // By then the other job has done its one second, which is counted whole only if it was found at once.
+    agent.wait_for_metric(&["cpu_seconds_total", "\"8\""], |seconds| seconds > Some(3.0));
     let seconds = ["cpu_seconds_total", "slurm_job_id=\"7\"", "category=\"binary\""];
-    agent.wait_for_metric(&seconds, |seconds| seconds > Some(0.85));
-    assert_near(agent.metric(&seconds).unwrap(), 1.0, 0.25);
+    assert_near(agent.metric(&seconds).unwrap(), 1.0, 0.15);
     assert_eq!(agent.metric(&["allocated_cores", "\"7\""]), Some(2.0));
     assert_eq!(
         agent.metric(&["job_info", "\"8\"", "user=\"61002\"", "account=\"biology\""]),

@@ -16,7 +16,10 @@ use crate::{Error, proc};
 /// A process can be born in a cgroup with no event for it, so cgroups are also listed this often.
 const LIST_EVERY: Duration = Duration::from_secs(1);
 /// Listing takes at most one part in so many of the time: on its own, and after processes have moved.
-const REST_FACTORS: [u32; 2] = [2000, 100];
+const ROUTINE_REST: u32 = 2000;
+const PROMPTED_REST: u32 = 100;
+/// A job's processes come in a burst, so this much of an idle time counts as rest in advance.
+const MAX_SAVED_REST: Duration = Duration::from_secs(5);
 
 /// A selection that processes can enter at any time.
 #[derive(Clone, Debug)]
@@ -101,6 +104,8 @@ pub(crate) struct Scout {
     suspects: Vec<u32>,
     listed: Instant,
     listing_took: Duration,
+    /// The rest that the listings so far had still to pay for at `listed`.
+    owed_rest: Duration,
 }
 
 impl Scout {
@@ -111,6 +116,7 @@ impl Scout {
             suspects: Vec::new(),
             listed: Instant::now(),
             listing_took: Duration::ZERO,
+            owed_rest: Duration::ZERO,
         }
     }
 
@@ -134,9 +140,18 @@ impl Scout {
     }
 
     fn until_listing(&self) -> Duration {
-        let [rest, short_rest] = REST_FACTORS.map(|factor| self.listing_took * factor);
-        let rest = if self.suspects.is_empty() { rest.max(LIST_EVERY) } else { short_rest };
+        let rest = if self.suspects.is_empty() {
+            LIST_EVERY.max(self.listing_took * ROUTINE_REST)
+        } else {
+            self.owed_rest.saturating_sub(MAX_SAVED_REST)
+        };
         rest.saturating_sub(self.listed.elapsed())
+    }
+
+    fn charge_listing(&mut self, took: Duration) {
+        self.owed_rest =
+            self.owed_rest.saturating_sub(self.listed.elapsed()) + took * PROMPTED_REST;
+        (self.listed, self.listing_took) = (Instant::now(), took);
     }
 
     /// How much of a `tick` may pass before the next round. A newcomer has no samples until then.
@@ -167,8 +182,7 @@ impl Scout {
                     .into_iter()
                     .filter(|&pid| !bpf.is_selected(pid) && process_of(pid).is_ok())
                     .collect::<Vec<_>>();
-                (self.listed, self.listing_took) =
-                    (Instant::now(), proc::own_cpu_time().saturating_sub(busy_since));
+                self.charge_listing(proc::own_cpu_time().saturating_sub(busy_since));
                 // One of them may fork before it is selected, so another listing follows soon.
                 self.suspects.clone_from(&members);
                 members
@@ -206,11 +220,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_that_moves_during_the_rest_waits_for_its_end_and_not_for_the_next_tick() {
-        let (listing_took, tick) = (Duration::from_secs(1), Duration::from_secs(500));
-        let mut scout = Scout { listing_took, ..Scout::new(Some(Scope::All)) };
+    fn a_burst_of_moves_is_listed_at_once_and_a_storm_waits_for_its_rest_but_not_for_the_tick() {
+        let (mut scout, tick) = (Scout::new(Some(Scope::All)), Duration::from_secs(500));
         assert_eq!(scout.patience(tick), tick);
         scout.suspect(7);
+        for _ in 0..10 {
+            scout.charge_listing(Duration::from_millis(5));
+            assert_eq!(scout.patience(tick), Duration::ZERO);
+        }
+        scout.charge_listing(Duration::from_secs(1));
         assert!((50..=100).contains(&scout.patience(tick).as_secs()));
     }
 }
