@@ -34,6 +34,15 @@ pub struct Listed {
 
 /// The functions that `sets` would trace. It is an error if a set of the user's matches none.
 pub fn list(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Error> {
+    let listed = search(sets, program);
+    // A process that exits meanwhile seems to map nothing, or to deny us its files.
+    if let (Err(_), Program::Running(pids)) = (&listed, program) {
+        pids.iter().try_for_each(|&pid| target::process_of(pid).map(drop))?;
+    }
+    listed
+}
+
+fn search(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Error> {
     let modules = Modules::unrecorded();
     let spaces = match program {
         Program::Files(paths) => vec![AddressSpace::of_files(paths, &modules)?],
