@@ -79,8 +79,12 @@ impl Lammps {
 
     /// Starts it for `steps` steps, and waits until it has set them up.
     pub fn start(steps: u32) -> Running {
-        let mut job =
-            Running::start(command(&Self::command(steps)).args(["-var", "announce", "1"]));
+        Self::start_as(&Self::command(steps))
+    }
+
+    /// The same for one of the command lines above.
+    pub fn start_as(words: &[String]) -> Running {
+        let mut job = Running::start(command(words).args(["-var", "announce", "1"]));
         job.wait_for("Set up.");
         job
     }

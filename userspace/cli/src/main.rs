@@ -9,6 +9,7 @@ mod every_node;
 mod export;
 mod files;
 mod folder;
+mod help;
 mod naming;
 mod options;
 mod parse;
@@ -21,11 +22,11 @@ mod signals;
 mod terminal;
 mod top;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use args::{Args, Command};
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 /// A mistake in a setting. It exits with 2, as one in a flag does.
 #[derive(Debug, thiserror::Error)]
@@ -43,20 +44,9 @@ fn main() -> ExitCode {
         Some(Command::Export(args)) => export::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Config(args)) => settings::listing::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "bpftrace-prof", &mut script);
-            // In bash, clap_complete takes the hyphen in our name for a subcommand's, in half of the places.
-            let script = String::from_utf8_lossy(&script)
-                .replace("bpftrace__subcmd__prof", "bpftrace__prof");
-            std::io::stdout()
-                .write_all(script.as_bytes())
-                .map(|()| ExitCode::SUCCESS)
-                .map_err(Into::into)
+            help::completions(shell).map(|()| ExitCode::SUCCESS)
         }
-        Some(Command::Man { folder }) => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Args::command(), &folder))
-            .map(|()| ExitCode::SUCCESS)
-            .map_err(|error| anyhow::anyhow!("cannot write to {}: {error}", folder.display())),
+        Some(Command::Man { folder }) => help::man_pages(&folder).map(|()| ExitCode::SUCCESS),
         Some(Command::Top(args)) => top::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Agent(args)) => agent::run(args).map(|()| ExitCode::SUCCESS),
         Some(Command::Check) => check::run(),

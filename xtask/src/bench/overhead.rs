@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use bprof_harness::{Lammps, Profile, Running, command, number, run};
+use bprof_harness::{Lammps, Profile, command, number, run};
 
 use super::usage::{children_cpu_seconds, core_percent};
 use super::{line, median, report};
@@ -18,13 +18,18 @@ fn relative_loop_time(output: &str) -> f64 {
 }
 
 pub fn lammps(profiler: &Path) -> Result<()> {
-    overhead_on(profiler, "32,000 atoms", &Lammps::large_command(500))?;
-    overhead_on(profiler, "4,000 atoms", &Lammps::command(4000))
+    overhead_on(profiler, "32,000 atoms", Lammps::large_command, 500)?;
+    overhead_on(profiler, "4,000 atoms", Lammps::command, 4000)
 }
 
-fn overhead_on(profiler: &Path, size: &str, job: &[String]) -> Result<()> {
+fn overhead_on(
+    profiler: &Path,
+    size: &str,
+    lammps: fn(u32) -> Vec<String>,
+    steps: u32,
+) -> Result<()> {
     const PAIRS: usize = 11;
-    let mut rate = 0.0;
+    let (job, mut rate) = (&lammps(steps), 0.0);
     let measure = |command: &mut Command| {
         let before = children_cpu_seconds()?;
         let output = run(command).succeeded().stdout;
@@ -62,7 +67,7 @@ fn overhead_on(profiler: &Path, size: &str, job: &[String]) -> Result<()> {
     );
     let peer = spread(&all);
     line("All CPU time, ours and start-up included", &format!("{:+.1}%", median(all)), "", &peer);
-    let own = own_percent(profiler, job)?;
+    let own = own_percent(profiler, &lammps(Lammps::ENDLESS))?;
     report(
         "Steady CPU time, the run loop's and ours",
         &format!("{:+.1}%", added + own),
@@ -74,13 +79,7 @@ fn overhead_on(profiler: &Path, size: &str, job: &[String]) -> Result<()> {
 
 /// The profiler's CPU time once it has started, as a share of the two ranks'.
 fn own_percent(profiler: &Path, job: &[String]) -> Result<f64> {
-    let mut job = job.to_vec();
-    if let Some(name) = job.iter().position(|word| word == "steps") {
-        job[name + 1] = Lammps::ENDLESS.to_string();
-    }
-    let mut job = Running::start(command(&job).args(["-var", "announce", "1"]));
-    job.wait_for("Set up.");
-    let profile = Profile::new(profiler);
+    let (job, profile) = (Lammps::start_as(job), Profile::new(profiler));
     let recorder = profile.attach("", job.pid());
     std::thread::sleep(std::time::Duration::from_secs(5));
     Ok(core_percent(recorder.pid(), 15)? / 2.0)

@@ -86,8 +86,8 @@ pub(super) fn measured_until(run: &Run) -> Vec<Nanos> {
     until
 }
 
-/// Whether a process got its probes while running. Its threads are then not held for a new body's
-/// probes, so the first run of each region is seen only in part.
-pub(super) fn is_attached_late(run: &Run, process: usize) -> bool {
-    run.nodes[run.processes[process].node].header.command.is_empty()
+/// Whether a run of a region is seen whole. After an attach, threads are not held for a new body's
+/// probes, so the first is not.
+pub(super) fn is_seen_whole(run: &Run, process: usize, is_first: bool) -> bool {
+    !is_first || !run.nodes[run.processes[process].node].header.command.is_empty()
 }

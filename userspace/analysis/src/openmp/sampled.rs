@@ -223,7 +223,7 @@ impl Placer<'_> {
                 let state = self.processes.entry(process).or_default();
                 let is_first =
                     region.as_ref().is_some_and(|region| !state.seen.contains_key(region));
-                let is_measured = !(is_first && regions::is_attached_late(run, process));
+                let is_measured = regions::is_seen_whole(run, process, is_first);
                 state.seen.extend(region.clone().map(|region| (region, is_measured)));
                 state
                     .open

@@ -61,8 +61,8 @@ impl Scopes<'_> {
             (Some(construct), path, Some(token), false);
 
         let is_first = region.clone().is_some_and(|region| self.seen.insert((process, region)));
-        let is_measured = !(is_first && regions::is_attached_late(run, process))
-            && time < self.measured_until[process];
+        let is_measured =
+            regions::is_seen_whole(run, process, is_first) && time < self.measured_until[process];
         if let Some((region, body)) =
             region.clone().zip(body).filter(|_| run.filter.window().contains(&time))
         {
