@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Table;
+use super::{Table, Traced};
 use crate::statistics::{Bytes, CallTotals};
 use crate::{Error, Run, calls};
 
@@ -33,9 +33,18 @@ pub(crate) struct Totals<'a>(BTreeMap<(Option<&'a str>, &'a str), (CallTotals, B
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
     let mut totals = Totals::default();
     calls::replay(run, |call| totals.add(run, call))?;
+    Ok(table(run, &totals))
+}
+
+/// The same, from calls that have been read.
+pub fn of(traced: &Traced<'_>) -> Table<Row> {
+    table(traced.run, &traced.io)
+}
+
+fn table(run: &Run, totals: &Totals<'_>) -> Table<Row> {
     let rows = totals.rows();
     let partial = rows.iter().map(|row| row.partial).sum();
-    Ok(Table::of_set("io", "io", run, rows, partial))
+    Table::of_set("io", "io", run, rows, partial)
 }
 
 impl<'a> Totals<'a> {
@@ -60,9 +69,9 @@ impl<'a> Totals<'a> {
         }
     }
 
-    pub(crate) fn rows(self) -> Vec<Row> {
-        let rows = self.0.into_iter().map(
-            |((path, call), (CallTotals { count, time_s, partial }, bytes))| Row {
+    pub(crate) fn rows(&self) -> Vec<Row> {
+        let rows = self.0.iter().map(
+            |(&(path, call), &(CallTotals { count, time_s, partial }, bytes))| Row {
                 path: path.map(String::from),
                 call: call.into(),
                 count,

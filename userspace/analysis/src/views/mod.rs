@@ -19,6 +19,7 @@ pub mod over_time;
 pub mod sites;
 pub mod stacks;
 pub mod summary;
+mod traced;
 pub mod tree;
 pub mod waits;
 pub mod whereabouts;
@@ -26,6 +27,7 @@ pub mod whereabouts;
 use serde::Serialize;
 
 use crate::{Run, notes};
+pub use traced::Traced;
 
 /// The rows of one view, and what to know when reading them.
 #[derive(Clone, Debug, Serialize)]

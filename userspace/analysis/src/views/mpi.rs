@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Table;
+use super::{Table, Traced};
 use crate::mpi::Ledger;
 use crate::{Error, Run, notes};
 
@@ -47,13 +47,12 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
 
 /// Each pair of ranks that exchanged a message.
 pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
-    Ok(matrix(run, Ledger::of(run)?))
+    Ok(matrix(run, &Ledger::of(run)?))
 }
 
-/// Both, from one reading of the calls.
-pub fn compute_both(run: &Run) -> Result<(Table<Row>, Table<Pair>), Error> {
-    let ledger = Ledger::of(run)?;
-    Ok((calls(run, &ledger), matrix(run, ledger)))
+/// Both, from calls that have been read.
+pub fn of(traced: &Traced<'_>) -> (Table<Row>, Table<Pair>) {
+    (calls(traced.run, &traced.mpi), matrix(traced.run, &traced.mpi))
 }
 
 fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
@@ -83,15 +82,15 @@ fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
     table
 }
 
-fn matrix(run: &Run, Ledger { pairs, unplaced, .. }: Ledger<'_>) -> Table<Pair> {
-    let rows = pairs.into_iter().map(|((from, to), (messages, bytes))| Pair {
+fn matrix(run: &Run, Ledger { pairs, unplaced, .. }: &Ledger<'_>) -> Table<Pair> {
+    let rows = pairs.iter().map(|(&(from, to), &(messages, bytes))| Pair {
         from,
         to,
         messages,
         bytes: bytes.total(),
     });
     let mut table = Table::of_set("mpi-matrix", "mpi", run, rows.collect(), 0);
-    table.notes.extend((unplaced > 0).then(|| {
+    table.notes.extend((*unplaced > 0).then(|| {
         format!(
             "Up to {unplaced} messages are left out, because their other rank could not be read."
         )

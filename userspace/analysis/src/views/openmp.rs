@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Table;
+use super::{Table, Traced};
 use crate::openmp::{Measures, Region, Share};
 use crate::{Error, Run, calls};
 
@@ -82,9 +82,17 @@ pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usiz
 
 /// The longest first. With `per_thread`, each is followed by a row for each of its threads.
 pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
-    let measures = calls::replay(run, |_| {})?.measures;
+    Ok(table(run, &calls::replay(run, |_| {})?.measures, per_thread))
+}
+
+/// The same with the threads' rows, from calls that have been read.
+pub fn of(traced: &Traced<'_>) -> Table<Row> {
+    table(traced.run, &traced.scopes.measures, true)
+}
+
+fn table(run: &Run, measures: &Measures, per_thread: bool) -> Table<Row> {
     let (threads, mut groups) = (&measures.threads, Vec::new());
-    for (row, shares) in regions(run, &measures) {
+    for (row, shares) in regions(run, measures) {
         let of_thread = |(&thread, share): (&usize, &Share)| Row {
             threads: 1,
             time_s: share.work + share.wait,
@@ -114,7 +122,7 @@ pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
     }));
     let has_estimates = table.rows.iter().any(|row| row.estimated);
     table.notes.extend(has_estimates.then(|| "Where a region was not traced, its time, work and wait are estimated from samples, and its count is too low.".into()));
-    Ok(table)
+    table
 }
 
 impl Row {

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use bprof_recording::{Completeness, Ending, Nanos};
 use serde::Serialize;
 
-use super::{Table, categories, findings, functions};
+use super::{Table, Traced, categories, findings, functions};
 use crate::run::Thread;
-use crate::statistics::{CallTotals, percent};
+use crate::statistics::percent;
 use crate::teams::Teams;
-use crate::{Error, Run, calls, notes};
+use crate::{Error, Run, notes};
 
 /// The run as a whole.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -87,23 +87,21 @@ pub struct CallTotal {
 
 /// One row.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    let mut totals = Vec::<CallTotals>::new();
-    let (mut traced, teams) = (findings::Calls::new(run), Teams::of(run));
-    let scopes = calls::replay(run, |call| {
-        traced.add(call);
-        totals.resize(totals.len().max(call.path + 1), CallTotals::default());
-        totals[call.path].add(call);
-    })?;
-    let (paths, functions) = (&scopes.paths, functions::of_teams(run, &teams).rows);
+    of(&Traced::of(run)?)
+}
+
+/// The same, from calls that have been read.
+pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
+    let (run, paths, teams) = (traced.run, &traced.scopes.paths, Teams::of(traced.run));
+    let functions = functions::of_teams(run, &teams).rows;
     let mut by_name = BTreeMap::<&str, CallTotal>::new();
-    for (path, CallTotals { count, time_s, .. }) in
-        totals.into_iter().enumerate().filter(|(_, total)| total.count > 0)
-    {
+    let times = (0..paths.paths.len()).map(|path| (path, traced.tree.of(path).0));
+    for (path, times) in times.filter(|(_, times)| times.count > 0) {
         let total = by_name.entry(paths.label(path)).or_insert_with(|| CallTotal {
             name: paths.label(path).into(),
             ..CallTotal::default()
         });
-        (total.count, total.time_s) = (total.count + count, total.time_s + time_s);
+        (total.count, total.time_s) = (total.count + times.count, total.time_s + times.sum);
     }
     let mut calls: Vec<_> = by_name.into_values().collect();
     calls.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
@@ -155,7 +153,7 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         cut_short: run.nodes.iter().any(|node| node.ending != Ending::Finished),
         highlights: Highlights {
             categories: categories::compute(run).rows,
-            findings: traced.findings(&teams, &functions, &scopes.measures)?,
+            findings: findings::rows(traced, &teams, &functions)?,
             functions,
             calls,
         },

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Table;
+use super::{Table, Traced};
+use crate::calls::{Completed, Paths};
 use crate::statistics::Statistics;
 use crate::{Error, Run, calls, notes};
 
@@ -46,23 +47,38 @@ pub struct Row {
     pub(crate) times: Statistics,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Totals {
-    times: Statistics,
-    partial: u64,
+/// For each path, the times of its calls, and how many were seen only in part.
+#[derive(Default)]
+pub(super) struct Totals(Vec<(Statistics, u64)>);
+
+impl Totals {
+    pub(super) fn add(&mut self, call: &Completed<'_>) {
+        self.0.resize(self.0.len().max(call.path + 1), Default::default());
+        let (times, partial) = &mut self.0[call.path];
+        times.add(call.seconds());
+        *partial += u64::from(call.is_partial);
+    }
+
+    pub(super) fn of(&self, path: usize) -> (Statistics, u64) {
+        self.0.get(path).copied().unwrap_or_default()
+    }
 }
 
 /// In pre-order: each main thread, and each other thread that made a call of its own. A worker's
 /// part in a parallel region is under the thread that started the region.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    let mut totals = Vec::<Totals>::new();
-    let scopes = calls::replay(run, |call| {
-        totals.resize(totals.len().max(call.path + 1), Totals::default());
-        totals[call.path].times.add(call.seconds());
-        totals[call.path].partial += u64::from(call.is_partial);
-    })?;
-    let paths = &scopes.paths.paths;
-    totals.resize(paths.len(), Totals::default());
+    let mut totals = Totals::default();
+    let scopes = calls::replay(run, |call| totals.add(call))?;
+    Ok(table(run, &scopes.paths, &totals))
+}
+
+/// The same, from calls that have been read.
+pub fn of(traced: &Traced<'_>) -> Table<Row> {
+    table(traced.run, &traced.scopes.paths, &traced.tree)
+}
+
+fn table(run: &Run, named: &Paths, totals: &Totals) -> Table<Row> {
+    let paths = &named.paths;
     // A path's parent is its caller, or else its thread.
     let mut children = FxHashMap::<Result<usize, usize>, Vec<usize>>::default();
     for (index, path) in paths.iter().enumerate() {
@@ -90,15 +106,13 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
             (&run.threads[index], run.process_of(index), run.life_of(index));
         let lifetime =
             (thread.is_selected && !life.is_empty()).then(|| life.end.since(life.start).seconds());
-        let Totals { times, partial } = node
-            .map_or(Totals { times: lifetime.into_iter().collect(), partial: 0 }, |path| {
-                totals[path]
-            });
+        let (times, partial) =
+            node.map_or((lifetime.into_iter().collect(), 0), |path| totals.of(path));
         if times.count == 0 {
             continue;
         }
-        let below_s: f64 = below.iter().map(|&child| totals[child].times.sum).sum();
-        let name = node.map_or(process.record.name.as_str(), |path| scopes.paths.label(path));
+        let below_s: f64 = below.iter().map(|&child| totals.of(child).0.sum).sum();
+        let name = node.map_or(process.record.name.as_str(), |path| named.label(path));
         let shed = shed
             .get(name)
             .and_then(|shed| shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process)));
@@ -127,5 +141,5 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         });
     }
     let partial = rows.iter().map(|row| row.partial).sum();
-    Ok(Table::of_calls("tree", run, rows, partial))
+    Table::of_calls("tree", run, rows, partial)
 }

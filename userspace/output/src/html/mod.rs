@@ -7,7 +7,7 @@ use std::io::Write;
 
 use bprof_analysis::Run;
 use bprof_analysis::compare::{self, Study};
-use bprof_analysis::views::{self, Table, flame::Flame, gpu_work};
+use bprof_analysis::views::{self, Table, Traced, flame::Flame, gpu_work};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -68,7 +68,8 @@ fn limited<R>(mut table: Table<R>, most: usize) -> Table<R> {
 
 /// Writes the page of one run.
 pub fn write(run: &Run, output: &mut dyn Write) -> Result<(), Error> {
-    let (mut all, summary) = (Views::default(), views::summary::compute(run)?);
+    let traced = Traced::of(run)?;
+    let (mut all, summary) = (Views::default(), views::summary::of(&traced)?);
     let findings = summary.rows.iter().flat_map(|row| row.highlights.findings.clone()).collect();
     all.add("findings", Table { view: "findings", notes: Vec::new(), rows: findings }, MAX_ROWS)?;
     all.add("summary", summary, 1)?;
@@ -79,18 +80,17 @@ pub fn write(run: &Run, output: &mut dyn Write) -> Result<(), Error> {
     all.add("stacks", views::stacks::compute(run), MAX_STACKS)?;
     all.add("waits", views::waits::compute(run), MAX_STACKS)?;
     all.add("libraries", views::libraries::compute(run), MAX_ROWS)?;
-    all.add("tree", views::tree::compute(run)?, MAX_ROWS)?;
-    // Each of the rest reads all calls again.
+    all.add("tree", views::tree::of(&traced), MAX_ROWS)?;
     if run.traces("mpi") {
-        let (calls, matrix) = views::mpi::compute_both(run)?;
+        let (calls, matrix) = views::mpi::of(&traced);
         all.add("mpi", calls, MAX_ROWS)?;
         all.add("mpi_matrix", matrix, 3 * MAX_ROWS)?;
     }
     if run.traces("openmp") {
-        all.add("openmp", views::openmp::compute(run, true)?, MAX_ROWS)?;
+        all.add("openmp", views::openmp::of(&traced), MAX_ROWS)?;
     }
     if run.traces("io") {
-        all.add("io", views::io::compute(run)?, MAX_FUNCTIONS)?;
+        all.add("io", views::io::of(&traced), MAX_FUNCTIONS)?;
     }
     let mut work = Table { view: "gpu-work", notes: Vec::new(), rows: Vec::new() };
     if run.traces("gpu") {

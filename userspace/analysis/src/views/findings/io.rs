@@ -10,7 +10,7 @@ const SMALL_BYTES: u64 = 1024;
 const MANY_CALLS: u64 = 1000;
 const NOTABLE_WAIT_PCT: f64 = 25.0;
 
-pub(super) fn small_transfers(facts: &Facts<'_>, totals: io::Totals<'_>) -> Option<Row> {
+pub(super) fn small_transfers(facts: &Facts<'_>, totals: &io::Totals<'_>) -> Option<Row> {
     let mut rows = totals.rows();
     rows.retain(|row| row.bytes > Some(0));
     let is_file = |row: &&io::Row| row.path.as_ref().is_some_and(|path| !path.starts_with('['));

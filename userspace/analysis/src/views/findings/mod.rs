@@ -7,10 +7,8 @@ mod openmp;
 
 use serde::Serialize;
 
-use super::{Table, functions};
-use crate::calls::{self, Completed};
+use super::{Table, Traced, functions};
 use crate::category::Classifier;
-use crate::openmp::Measures;
 use crate::teams::Teams;
 use crate::{Error, Run, notes};
 
@@ -33,13 +31,6 @@ pub struct Row {
     pub kind: &'static str,
 }
 
-/// What the rules need of the traced calls.
-pub(crate) struct Calls<'a> {
-    run: &'a Run,
-    mpi: crate::mpi::Ledger<'a>,
-    io: super::io::Totals<'a>,
-}
-
 /// What every rule can go by.
 struct Facts<'a> {
     run: &'a Run,
@@ -47,46 +38,36 @@ struct Facts<'a> {
     classifier: Classifier<'a>,
 }
 
-impl<'a> Calls<'a> {
-    pub(crate) fn new(run: &'a Run) -> Self {
-        Self { run, mpi: crate::mpi::Ledger::new(run), io: Default::default() }
+pub(super) fn rows(
+    traced: &Traced<'_>,
+    teams: &Teams,
+    functions: &[functions::Row],
+) -> Result<Vec<Row>, Error> {
+    let Traced { run, scopes, .. } = traced;
+    let facts = Facts { run, teams, classifier: Classifier::new(run) };
+    if teams.elapsed == 0.0 {
+        return Ok(Vec::new());
     }
-
-    pub(crate) fn add(&mut self, call: &Completed<'_>) {
-        self.mpi.add(self.run, call);
-        self.io.add(self.run, call);
+    let mut rows = io::gpu_wait(&facts)?
+        .into_iter()
+        .chain(io::small_transfers(&facts, &traced.io))
+        .collect::<Vec<_>>();
+    if run.samples.iter().map(|samples| samples.count).sum::<u64>() >= LEAST_SAMPLES {
+        rows.extend(
+            mpi::imbalance(&facts).into_iter().chain(mpi::tiny_messages(&facts, &traced.mpi)),
+        );
+        rows.extend(
+            openmp::imbalance(&facts, &scopes.measures)
+                .into_iter()
+                .chain(openmp::serial_code(&facts)),
+        );
+        rows.extend(
+            core::crowding(&facts).into_iter().chain(core::scalar_loops(&facts, functions)),
+        );
     }
-
-    /// The findings, once every call is in.
-    pub(crate) fn findings(
-        self,
-        teams: &Teams,
-        functions: &[functions::Row],
-        measures: &Measures,
-    ) -> Result<Vec<Row>, Error> {
-        let facts = Facts { run: self.run, teams, classifier: Classifier::new(self.run) };
-        if teams.elapsed == 0.0 {
-            return Ok(Vec::new());
-        }
-        let mut rows = io::gpu_wait(&facts)?
-            .into_iter()
-            .chain(io::small_transfers(&facts, self.io))
-            .collect::<Vec<_>>();
-        if self.run.samples.iter().map(|samples| samples.count).sum::<u64>() >= LEAST_SAMPLES {
-            rows.extend(
-                mpi::imbalance(&facts).into_iter().chain(mpi::tiny_messages(&facts, &self.mpi)),
-            );
-            rows.extend(
-                openmp::imbalance(&facts, measures).into_iter().chain(openmp::serial_code(&facts)),
-            );
-            rows.extend(
-                core::crowding(&facts).into_iter().chain(core::scalar_loops(&facts, functions)),
-            );
-        }
-        rows.retain(|row| row.potential_pct >= LEAST_PCT);
-        rows.sort_by(|a, b| b.potential_pct.total_cmp(&a.potential_pct));
-        Ok(rows)
-    }
+    rows.retain(|row| row.potential_pct >= LEAST_PCT);
+    rows.sort_by(|a, b| b.potential_pct.total_cmp(&a.potential_pct));
+    Ok(rows)
 }
 
 impl Facts<'_> {
@@ -103,9 +84,8 @@ impl Facts<'_> {
 
 /// The largest gain first.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    let (mut calls, teams) = (Calls::new(run), Teams::of(run));
-    let measures = calls::replay(run, |call| calls.add(call))?.measures;
-    let rows = calls.findings(&teams, &functions::of_teams(run, &teams).rows, &measures)?;
+    let teams = Teams::of(run);
+    let rows = rows(&Traced::of(run)?, &teams, &functions::of_teams(run, &teams).rows)?;
     let mut table = Table::of_samples("findings", run, rows);
     table.notes.extend([notes::tracing(run), notes::waiting(run)].concat());
     table.notes.push(format!("Each gain is an estimate, at best, for mending that alone. Gains under {LEAST_PCT}% of the run are left out."));
