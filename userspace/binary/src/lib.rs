@@ -20,5 +20,5 @@ pub use demangle::{demangle, without_parameters};
 pub use elf::{Binary, DebugLink};
 pub use error::Error;
 pub use routines::{Lines, Position, Routine, Routines};
-pub use symbolize::{SourceFrame, Symbolizer};
+pub use symbolize::{SourceFrame, Symbolizer, whole_function};
 pub use symbols::{Symbol, SymbolKind};

@@ -147,7 +147,7 @@ impl Symbolizer {
 }
 
 /// Drops a symbol version, and the suffix of the part that the compiler moved out of the way.
-fn whole_function(name: &str) -> &str {
+pub fn whole_function(name: &str) -> &str {
     let name = name.split('@').next().unwrap_or(name);
     name.split(".cold").next().unwrap_or(name)
 }

@@ -16,6 +16,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use bprof_binary::whole_function;
 use bprof_recording::ModuleId;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, PrintLevel, ProgramAttachType, ProgramInput};
@@ -163,7 +164,7 @@ impl Bpf {
         // SAFETY: the mapping lives as long as `self`, and the program that writes this has ended.
         let text = unsafe { (&raw const (*self.globals.0.as_ptr()).kernel_name).read_volatile() };
         let text = String::from_utf8_lossy(bytes_of(&text));
-        let name = text.split(['\0', ' ']).next()?.split(".cold").next()?;
+        let name = whole_function(text.split(['\0', ' ']).next()?);
         // A recording must not give an address away.
         (ran.return_value == 0 && !name.starts_with("0x")).then(|| name.into())
     }
