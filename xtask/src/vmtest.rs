@@ -42,8 +42,8 @@ pub const QUICK: &[&str] = &[
     "functions::the_first_call",
 ];
 
-/// These use the same workloads as the tests that run only in a guest.
-const BUILD_FOR_WHOLE_NODE: [&str; 2] = ["selection::an_attach_covers", "harmless::a_bystander"];
+/// These use the same workloads as the tests that run only in a guest, and compare no sampled times.
+const BUILD_FOR_WHOLE_NODE: [&str; 2] = ["compare::attaches_of_different", "harmless::a_bystander"];
 
 /// Runs those tests here, and then in each guest, with the tests of a whole node.
 pub fn run(tests: &[&str]) -> Result<()> {
