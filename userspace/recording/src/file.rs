@@ -1,11 +1,13 @@
 //! The framing: a magic number and a version, then compressed and checksummed chunks.
 
+mod cost;
+
 use std::io::{self, Read, Write};
 
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use crate::Chunk;
+use cost::Cost;
 
 /// The name of the recording in an output folder.
 pub const FILE_NAME: &str = "recording.bprof";
@@ -15,9 +17,13 @@ pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"\x89BPROF\r\n";
 /// The profiler ends a chunk long before this size, which bounds a reader's memory.
 const MAX_CHUNK_BYTES: u64 = 128 << 20;
-/// These two keep a small file from taking much memory. A chunk that compresses better is padded.
-const MAX_EXPANSION: usize = 200;
-const MAX_RECORDS: usize = 1 << 21;
+/// The same for the chunk once it is decoded. A full ring buffer of 64 MiB makes one of about half this.
+const MAX_DECODED_BYTES: u64 = 192 << 20;
+/// These two keep a small file from taking much memory. One is the most that a stored byte may
+/// inflate to, and the other the most memory that it may make a reader keep. A chunk that
+/// compresses better than that is padded.
+const MAX_EXPANSION: u64 = 200;
+const KEPT_PER_BYTE: u64 = 256;
 const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -32,7 +38,7 @@ pub enum Error {
     NotARecording,
     /// No profiler wrote it.
     #[error(
-        "a chunk is over the limit of 128 MiB, 2 million records or 200 times its stored size; it was altered, so use the original"
+        "its records are over the limit on memory for a file of this size; it was altered, so use the original"
     )]
     OverLimit,
     /// The file is from a later release.
@@ -42,11 +48,30 @@ pub enum Error {
     TooNew(u32),
 }
 
+/// The memory that readers may still keep, in bytes. Each stored byte adds to it, and each record takes from it.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance(u64);
+
+/// What any recording may take, however small it is.
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(64 << 20)
+    }
+}
+
+impl Allowance {
+    fn after(self, stored: u64, cost: Cost) -> Option<Self> {
+        (self.0 + stored * KEPT_PER_BYTE).checked_sub(cost.kept).map(Self)
+    }
+}
+
 /// Appends chunks to a recording.
 pub struct Writer<W> {
     output: W,
     compressor: zstd::bulk::Compressor<'static>,
     written: u64,
+    /// It starts at nothing, since the recordings of a run share the reader's.
+    allowance: Allowance,
 }
 
 impl<W: Write> Writer<W> {
@@ -56,6 +81,7 @@ impl<W: Write> Writer<W> {
         Ok(Self {
             output,
             written: MAGIC.len() as u64 + 4,
+            allowance: Allowance(0),
             compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
         })
     }
@@ -69,10 +95,15 @@ impl<W: Write> Writer<W> {
         }
         let encoded = chunk.encode_to_vec();
         let mut body = self.compressor.compress(&encoded)?;
-        if let Some(lacking @ 1..) = encoded.len().div_ceil(MAX_EXPANSION).checked_sub(body.len()) {
+        let cost = Cost::of(&encoded, MAX_DECODED_BYTES);
+        let least = (encoded.len() as u64)
+            .div_ceil(MAX_EXPANSION)
+            .max(cost.kept.saturating_sub(self.allowance.0).div_ceil(KEPT_PER_BYTE));
+        if let Some(lacking @ 1..) = (least as usize).checked_sub(body.len()) {
             body.extend([SKIPPABLE_FRAME, lacking as u32].map(u32::to_le_bytes).as_flattened());
             body.resize(body.len() + lacking, 0);
         }
+        self.allowance = self.allowance.after(body.len() as u64, cost).unwrap_or(Allowance(0));
         let (len, checksum) = (body.len() as u32, crc32fast::hash(&body));
         self.output
             .write_all(&[&len.to_le_bytes()[..], &checksum.to_le_bytes(), &body].concat())?;
@@ -101,6 +132,8 @@ pub enum Ending {
 pub struct Reader<R> {
     input: R,
     ending: Ending,
+    /// The readers of one run hand it on, so that many small files take no more than one would.
+    pub allowance: Allowance,
 }
 
 impl<R: Read> Reader<R> {
@@ -111,7 +144,9 @@ impl<R: Read> Reader<R> {
         match version.map(u32::from_le_bytes) {
             None | Some(0) => Err(Error::NotARecording),
             Some(version) if version > FORMAT_VERSION => Err(Error::TooNew(version)),
-            Some(_) => Ok(Self { input, ending: Ending::CutShort }),
+            Some(_) => {
+                Ok(Self { input, ending: Ending::CutShort, allowance: Allowance::default() })
+            }
         }
     }
 
@@ -127,7 +162,7 @@ impl<R: Read> Reader<R> {
             return Ok(None);
         }
         let chunk = (len > 0 && crc32fast::hash(&body) == checksum)
-            .then(|| decode(&body))
+            .then(|| decode(&body, &mut self.allowance))
             .transpose()?
             .flatten();
         match &chunk {
@@ -147,22 +182,16 @@ impl<R: Read> Reader<R> {
 }
 
 /// Gives `None` if it is damaged.
-fn decode(body: &[u8]) -> Result<Option<Chunk>, Error> {
+fn decode(body: &[u8], allowance: &mut Allowance) -> Result<Option<Chunk>, Error> {
     let Ok(Some(size)) = zstd::zstd_safe::get_frame_content_size(body) else { return Ok(None) };
-    if size > MAX_CHUNK_BYTES.min((body.len() * MAX_EXPANSION) as u64) {
+    if size > MAX_CHUNK_BYTES.min(body.len() as u64 * MAX_EXPANSION) {
         return Err(Error::OverLimit);
     }
     let Ok(encoded) = zstd::bulk::decompress(body, size as usize) else { return Ok(None) };
-    let mut rest = encoded.as_slice();
-    let records = std::iter::from_fn(|| {
-        let (tag, kind) = decode_key(&mut rest).ok()?;
-        skip_field(kind, tag, &mut rest, DecodeContext::default()).ok()
-    });
-    if records.count() > MAX_RECORDS {
-        Err(Error::OverLimit)
-    } else {
-        Ok(Chunk::decode(encoded.as_slice()).ok())
-    }
+    let cost = Cost::of(&encoded, MAX_DECODED_BYTES);
+    let left = allowance.after(body.len() as u64, cost);
+    *allowance = left.filter(|_| cost.decoded <= MAX_DECODED_BYTES).ok_or(Error::OverLimit)?;
+    Ok(Chunk::decode(encoded.as_slice()).ok())
 }
 
 fn read_up_to(input: &mut impl Read, len: u64) -> io::Result<Vec<u8>> {
@@ -256,11 +285,78 @@ mod tests {
         ]
         .concat();
         let mut many = Writer::new(Vec::new()).unwrap();
-        many.write(&Chunk { strings: vec![String::new(); MAX_RECORDS + 1], ..Chunk::default() })
-            .unwrap();
+        many.write(&Chunk { strings: vec![String::new(); 4 << 20], ..Chunk::default() }).unwrap();
         for bytes in [bomb, many.output] {
             assert!(matches!(Reader::new(&bytes[..]).unwrap().next_chunk(), Err(Error::OverLimit)));
         }
+    }
+
+    fn field(tag: u32, content: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        prost::encoding::bytes::encode(tag, &content.to_vec(), &mut bytes);
+        bytes
+    }
+
+    /// A recording of `count` such chunks, each padded only as far as the limit on inflating needs.
+    fn barely_padded(encoded: &[u8], count: usize) -> Vec<u8> {
+        let (mut body, padding) = (zstd::bulk::compress(encoded, 1).unwrap(), encoded.len() / 200);
+        body.extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
+        body.resize(body.len() + padding, 0);
+        let frame = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes);
+        let chunks = [frame.as_flattened(), &body].concat().repeat(count);
+        [Writer::new(Vec::new()).unwrap().output, chunks].concat()
+    }
+
+    fn chunks_before_refusal(bytes: &[u8], allowance: &mut Allowance) -> Option<usize> {
+        let mut reader = Reader { allowance: *allowance, ..Reader::new(bytes).unwrap() };
+        for count in 0.. {
+            match reader.next_chunk() {
+                Ok(Some(_)) => *allowance = reader.allowance,
+                Ok(None) => break,
+                Err(_) => return Some(count),
+            }
+        }
+        None
+    }
+
+    #[test]
+    fn records_that_take_much_more_memory_than_bytes_are_refused_before_they_are_decoded() {
+        let (zeros, empty) = (vec![0; 4 << 20], |tag| field(tag, &[]).repeat(2 << 20));
+        for (kind, encoded) in [
+            ("locations", field(5, &zeros)),
+            ("locations, one by one", [5 << 3, 0].repeat(2 << 20)),
+            ("stacks", field(7, &zeros)),
+            ("numbers that are not kept", field(6, &zeros.repeat(8))),
+            ("samples", field(14, &field(2, &zeros))),
+            ("calls", field(15, &field(3, &zeros))),
+            ("waits", field(17, &field(1, &field(2, &zeros)))),
+            ("processes", empty(10)),
+            (
+                "processes after a field of a later release",
+                [field(99, &[0xff]), empty(10)].concat(),
+            ),
+            ("arguments", field(10, &empty(4))),
+            ("frames", field(9, &empty(2))),
+            ("loops", field(22, &empty(3))),
+            ("names of values", field(13, &field(4, &empty(1)))),
+            ("settings", field(1, &empty(12))),
+        ] {
+            let bytes = barely_padded(&encoded, 1);
+            assert_eq!(chunks_before_refusal(&bytes, &mut Allowance::default()), Some(0), "{kind}");
+        }
+    }
+
+    #[test]
+    fn chunks_and_files_share_one_allowance_which_the_writer_never_draws_on() {
+        // Each chunk has 25.6 MB of locations in 0.5 KB, against an allowance of 67 MB.
+        let chunk = Chunk { location_modules: vec![0; 100_000], ..Chunk::default() };
+        let (two, mut shared) = (barely_padded(&chunk.encode_to_vec(), 2), Allowance::default());
+        assert_eq!(chunks_before_refusal(&two, &mut shared), None);
+        assert_eq!(chunks_before_refusal(&two, &mut shared), Some(0));
+
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        (0..4).for_each(|_| writer.write(&chunk).unwrap());
+        assert_eq!(chunks_before_refusal(&writer.output, &mut Allowance(0)), None);
     }
 
     #[test]

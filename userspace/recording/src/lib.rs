@@ -18,7 +18,7 @@ pub use context::{Clock, Job, Machine, MemoryMap, Setting};
 pub use counters::{Count, PerfEvent, Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
 pub use excerpt::Excerpt;
-pub use file::{Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
+pub use file::{Allowance, Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};
 pub use records::{
     Chunk, Function, Header, Load, Module, Notice, NoticeKind, Process, Progress, Symbol,

@@ -37,6 +37,7 @@ impl Merger {
     pub(super) fn add(&mut self, recorded: Recorded) -> Option<()> {
         let Recorded {
             source,
+            allowance,
             ending,
             chunks,
             all_samples,
@@ -114,6 +115,7 @@ impl Merger {
         }
         let node = Node {
             source,
+            allowance,
             header: header.filter(|header| header.sample_period_ns <= MAX_PERIOD_NS)?,
             progress: progress?,
             ending,

@@ -1,6 +1,7 @@
 //! The recordings of one run, one per node, merged into one set of tables.
 
 mod access;
+mod limits;
 mod locate;
 mod merge;
 mod node;
@@ -13,8 +14,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bprof_recording::{
-    self as recording, Chunk, Completeness, Ending, Header, MemoryMap, Nanos, Notice, PerfEvent,
-    Progress, Series, Ticket,
+    self as recording, Allowance, Chunk, Completeness, Ending, Header, MemoryMap, Nanos, Notice,
+    PerfEvent, Progress, Series, Ticket,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -41,6 +42,10 @@ pub enum Error {
     Empty(PathBuf),
     #[error("{0} refers to records that it does not have; it was altered, so use the original")]
     Inconsistent(PathBuf),
+    #[error(
+        "{0} is over the limit on frames and names for a file of its size; it was altered, so use the original"
+    )]
+    TooMuchWork(PathBuf),
     #[error("{0}")]
     NothingSelected(String),
     #[error(
@@ -108,6 +113,8 @@ pub struct Run {
 #[derive(Debug)]
 pub(crate) struct Node {
     source: Source,
+    /// What its first reading started with, and so what every later one needs.
+    allowance: Allowance,
     pub(crate) header: Header,
     pub(crate) progress: Progress,
     pub(crate) ending: Ending,
@@ -145,7 +152,7 @@ impl Node {
 
     /// Reads the recording again, for the views that need its events in order.
     pub(crate) fn each_chunk(&self, mut visit: impl FnMut(&Chunk)) -> Result<(), Error> {
-        self.source.read(self.chunks, |chunk| visit(&chunk)).map(drop)
+        self.source.read(self.chunks, &mut self.allowance.clone(), |chunk| visit(&chunk)).map(drop)
     }
 }
 
@@ -267,11 +274,20 @@ impl Run {
         Self::read(vec![Source::Memory(chunk)], filter)
     }
 
+    /// The same run, read again up to `end`.
+    pub fn until(&self, end: Nanos) -> Result<Self, Error> {
+        let sources = self.nodes.iter().map(|node| node.source.clone()).collect();
+        Self::read(sources, Filter { to: Some(end), ..self.filter.clone() })
+    }
+
     fn read(sources: Vec<Source>, filter: Filter) -> Result<Self, Error> {
-        let mut merger = merge::Merger::new(filter);
+        let (mut merger, mut allowance) = (merge::Merger::new(filter), Allowance::default());
+        let mut work = limits::Work::default();
         for source in sources {
             let path = source.path();
-            merger.add(node::read(source, merger.window())?).ok_or(Error::Inconsistent(path))?;
+            let recorded = node::read(source, merger.window(), &mut allowance)?;
+            work.admit(&recorded).ok_or_else(|| Error::TooMuchWork(path.clone()))?;
+            merger.add(recorded).ok_or(Error::Inconsistent(path))?;
         }
         let mut run = merger.finish()?;
         openmp::place_workers(&mut run)?;

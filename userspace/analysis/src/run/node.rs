@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bprof_recording::{self as recording, Chunk, Completeness, Ending, Nanos, StackId, Wait};
+use bprof_recording::{
+    self as recording, Allowance, Chunk, Completeness, Ending, Nanos, StackId, Wait,
+};
 use rustc_hash::FxHashMap;
 
-use super::{Error, Source, WaitTotals};
+use super::{Error, Source, WaitTotals, limits};
 
 /// One recording, with the ids that it came with.
 pub(super) struct Recorded {
     pub(super) source: Source,
+    /// What there was before it was read.
+    pub(super) allowance: Allowance,
     pub(super) ending: Ending,
     pub(super) chunks: usize,
     pub(super) all_samples: u64,
@@ -26,10 +30,15 @@ pub(super) struct Recorded {
     pub(super) counts: FxHashMap<(u32, StackId, u32), f64>,
 }
 
-pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Error> {
+pub(super) fn read(
+    source: Source,
+    window: Range<Nanos>,
+    allowance: &mut Allowance,
+) -> Result<Recorded, Error> {
     let (tables, processes, threads, samples, waits, probe_costs, counts) = Default::default();
     let mut recorded = Recorded {
         source: source.clone(),
+        allowance: *allowance,
         ending: Ending::CutShort,
         chunks: 0,
         all_samples: 0,
@@ -41,13 +50,14 @@ pub(super) fn read(source: Source, window: Range<Nanos>) -> Result<Recorded, Err
         probe_costs,
         counts,
     };
-    recorded.ending = source.read(usize::MAX, |chunk| recorded.add(chunk, &window))?;
+    recorded.ending = source.read(usize::MAX, allowance, |chunk| recorded.add(chunk, &window))?;
     if recorded.chunks == 0 { Err(Error::Empty(source.path())) } else { Ok(recorded) }
 }
 
 impl Recorded {
-    fn add(&mut self, chunk: Chunk, window: &Range<Nanos>) {
+    fn add(&mut self, mut chunk: Chunk, window: &Range<Nanos>) {
         self.chunks += 1;
+        limits::shorten_names(&mut chunk);
         for samples in &chunk.samples {
             self.all_samples += samples.iter().count() as u64;
             for sample in samples.iter().filter(|sample| window.contains(&sample.time)) {

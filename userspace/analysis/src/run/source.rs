@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bprof_recording::{
-    self as recording, Chunk, Ending, Excerpt, Header, Nanos, Notice, Reader, Tables,
+    self as recording, Allowance, Chunk, Ending, Excerpt, Header, Nanos, Notice, Reader, Tables,
 };
 
 use super::Error;
@@ -88,9 +88,18 @@ pub(super) fn align(paths: Vec<PathBuf>, watcher: &Watcher) -> Result<Vec<Source
     Ok(nodes.collect())
 }
 
-/// That of the recording at `path`, unless it ends before it.
+/// That of the recording at `path`, unless it ends before it. Only what places the recording is
+/// kept, since those of all nodes are in memory at once.
 pub(super) fn header(path: &Path) -> Result<Option<Header>, Error> {
-    let read = || Ok(Reader::new(open(path)?)?.next_chunk()?.and_then(|chunk| chunk.header));
+    let placing = |Header { host, started_unix_ns, clock, is_part, .. }| Header {
+        host,
+        started_unix_ns,
+        clock,
+        is_part,
+        ..Header::default()
+    };
+    let read =
+        || Ok(Reader::new(open(path)?)?.next_chunk()?.and_then(|chunk| chunk.header.map(placing)));
     read().map_err(|cause| Error::Unreadable { path: path.into(), cause })
 }
 
@@ -107,10 +116,17 @@ impl Source {
         }
     }
 
+    /// The size of its files. A live recording has none.
+    pub(super) fn stored_bytes(&self) -> Option<u64> {
+        let Self::Files(parts) = self else { return None };
+        Some(parts.iter().filter_map(|part| part.path.metadata().ok()).map(|file| file.len()).sum())
+    }
+
     /// Reads at most `chunks` chunks.
     pub(super) fn read(
         &self,
         mut chunks: usize,
+        allowance: &mut Allowance,
         mut visit: impl FnMut(Chunk),
     ) -> Result<Ending, Error> {
         let parts = match self {
@@ -125,7 +141,7 @@ impl Source {
             visit(chunk);
         };
         if let [only] = &parts[..] {
-            return only.read(&mut chunks, shifted);
+            return only.read(&mut chunks, allowance, shifted);
         }
         let (mut joined, mut ending, mut reached) =
             (Excerpt::default(), Ending::CutShort, Nanos(0));
@@ -139,7 +155,7 @@ impl Source {
                 ..Notice::default()
             });
             joined.resume(start);
-            ending = part.read(&mut chunks, |chunk| {
+            ending = part.read(&mut chunks, allowance, |chunk| {
                 tables.add(&chunk);
                 let mut chunk = joined.take(&tables, [&chunk], |_| true);
                 chunk.notices.extend(gap.take());
@@ -153,10 +169,16 @@ impl Source {
 
 impl Part {
     /// Reads at most as many chunks as are `left`.
-    fn read(&self, left: &mut usize, mut visit: impl FnMut(Chunk)) -> Result<Ending, Error> {
+    fn read(
+        &self,
+        left: &mut usize,
+        allowance: &mut Allowance,
+        mut visit: impl FnMut(Chunk),
+    ) -> Result<Ending, Error> {
         let mut read = || {
             let file = open(&self.path)?;
             let (len, mut reader) = (file.metadata()?.len(), Reader::new(BufReader::new(&file))?);
+            reader.allowance = *allowance;
             while *left > 0
                 && let Some(chunk) = reader.next_chunk()?
             {
@@ -167,6 +189,7 @@ impl Part {
                     return Ok(None);
                 }
             }
+            *allowance = reader.allowance;
             Ok(Some(reader.ending()))
         };
         read()
