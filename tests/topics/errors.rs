@@ -154,3 +154,17 @@ fn wrong_usage_exits_with_2() {
         assert_eq!(finished.status.code(), Some(2), "{finished:?}");
     }
 }
+
+#[test]
+fn a_probe_set_may_have_many_names_and_only_so_many_patterns() {
+    let profile = profile();
+    let list = |count, ending| {
+        let names: String = (0..count).map(|number| format!("'q{number}{ending}',")).collect();
+        let set = format!("[[function]]\nsymbols = [{names} 'hot']");
+        fs::write(profile.scratch().join("set.toml"), set).unwrap();
+        run(profile.command().args(["probes", "--probes", "set.toml", &crate::calls()]))
+    };
+    assert_contains(&list(80_000, "").succeeded().stdout, &["set in calls: 1 hot"]);
+    assert_contains(&list(1000, "*").succeeded().stdout, &["set in calls: 1 hot"]);
+    assert_fails(&list(1001, "*"), &["set.toml, line 2", "limit of 1000 patterns"]);
+}

@@ -218,8 +218,10 @@ fn rank(set: &ProbeSet, plain: &str, hint: Option<&str>) -> Option<(usize, usize
     let fortran = plain.strip_suffix('_').unwrap_or(plain);
     let spellings = [plain, &demangled, without_parameters(&demangled), fortran];
     let spellings = &spellings[..if set.origin.is_some() { spellings.len() } else { 1 }];
+    // A C function has only one.
+    let spellings = spellings.chunk_by(|a, b| a == b).map(|same| same[0]);
     set.functions.iter().enumerate().find_map(|(entry, functions)| {
-        Some((entry, spellings.iter().filter_map(|name| functions.symbols.position(name)).min()?))
+        Some((entry, spellings.clone().filter_map(|name| functions.symbols.position(name)).min()?))
     })
 }
 
@@ -244,7 +246,10 @@ fn nearest(pattern: &str, names: impl Iterator<Item = String>) -> Vec<String> {
         // People leave out outer scopes, and a library's ending.
         let inner = name.rmatch_indices("::").map(|(at, _)| &name[at + 2..]).take(2);
         let stem = name.split('.').next().unwrap_or_default();
-        let parts = inner.chain([stem, &name]).filter(|part| part.len() < 2 * wanted.len() + 8);
+        // Names of very different lengths are not alike, and comparing long ones is slow.
+        let parts = inner
+            .chain([stem, &name])
+            .filter(|part| part.len() < 2 * wanted.len() + 8 && wanted.len() < 2 * part.len() + 8);
         parts.map(|part| strsim::normalized_damerau_levenshtein(&wanted, part)).fold(0.0, f64::max)
     };
     let mut alike: Vec<_> = names
