@@ -23,6 +23,7 @@ mod topics {
     mod mpi;
     mod mpi_calls;
     mod openmp;
+    mod output_files;
     mod perfetto;
     mod properties;
     mod recording;

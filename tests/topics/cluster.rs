@@ -1,6 +1,7 @@
 //! Real munged, slurmctld, slurmd and Prometheus, with two nodes in namespaces of this machine.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use bprof_harness::{
@@ -29,6 +30,8 @@ fn one_command_records_every_node_and_a_missing_one_is_named() {
     );
 
     assert_eq!(files_in(&profile.folder().join("n2")), ["recording.bprof"]);
+    let mode = |path| profile.folder().join(path).metadata().unwrap().mode() & 0o777;
+    assert_eq!([".", "n2", "n2/recording.bprof"].map(mode), [0o700, 0o700, 0o600]);
     for (rank, seconds) in [(0, 0.5), (1, 1.5)] {
         assert_near(
             profile

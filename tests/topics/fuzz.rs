@@ -158,7 +158,7 @@ fn read_all(path: std::path::PathBuf) -> Result<(), bprof_output::Error> {
     };
     trees::compute(run, Metric::SamplingWallClock, shape)?;
     html::write(run, &mut sink())?;
-    perfetto::write(run, &mut sink())?;
+    perfetto::write(run, None, &mut sink())?;
     Ok(pprof::write(run, &mut sink()).and_then(|()| folded::write(run, &mut sink()))?)
 }
 

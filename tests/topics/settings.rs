@@ -260,3 +260,27 @@ fn man_pages_and_completions_have_every_command_and_its_flags() {
     let completed = run(Command::new("bash").args(["-c", script, crate::PROFILER]));
     assert_eq!(completed.succeeded().stdout, "--view\n");
 }
+
+#[test]
+fn a_small_config_file_cannot_stand_for_much() {
+    let profile = profile();
+    let lines = |count, line: &dyn Fn(u32) -> String| (0..count).map(line).collect::<String>();
+    let long = format!("$a = {}\n", "x".repeat(60_000));
+    for (file, expected) in [
+        // The 70th value of 60,000 bytes passes 4 MiB.
+        (long.clone() + &lines(4000, &|i| format!("$v{i} = $a\n")), "line 70: the values so far"),
+        (long + "OUTPUT_PREFIX = $a", "limit of 4096 bytes"),
+        (lines(4097, &|i| format!("K{i} = 1\n")), "limit of 4096 settings"),
+        (
+            format!("{{{}\"k\":1}}", lines(4096, &|i| format!("\"k{i}\":1,"))),
+            "limit of 4096 settings",
+        ),
+        (format!("PROBES = {}", lines(33, &|i| format!("{i}.toml,"))), "at most 32 probe sets"),
+    ] {
+        let refused = config(&profile, file, |command| command);
+        assert!(refused.status.code() == Some(2) && refused.stderr.len() < 500, "{refused:?}");
+        assert_contains(&refused.stderr, &[expected]);
+    }
+    let most = lines(4095, &|i| format!("$v{i} = {i}\n")) + "LABEL = $v4094";
+    assert_eq!(value(&config(&profile, most, |command| command), "LABEL"), "4094");
+}

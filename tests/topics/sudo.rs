@@ -56,9 +56,10 @@ fn assert_same_as_without_sudo(profile: &Profile) {
     );
     assert_eq!(read("profiled"), read("direct"));
     assert_eq!(read("extra.txt"), "through\n");
-    for path in ["out", "out/recording.bprof"] {
+    for (path, mode) in [("out", 0o700), ("out/recording.bprof", 0o600), ("out/report.html", 0o600)]
+    {
         let file = fs::metadata(home.join(path)).unwrap();
-        assert_eq!((file.uid(), file.gid()), (UID, UID), "{path}");
+        assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (UID, UID, mode), "{path}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! Call trees with statistics at each node, one for each rank, as timemory has them.
 
+mod part;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -126,7 +128,7 @@ impl<'a> Builder<'a> {
         let mut spare = selected()
             .filter_map(|process| run.processes[process].record.rank)
             .max()
-            .map_or(0, |last| last.saturating_add(1))..;
+            .map_or(0, |last| last.saturating_add(1))..=u32::MAX;
         let mut by_rank = BTreeMap::<u32, Vec<usize>>::new();
         for process in selected() {
             let rank = run.processes[process]

@@ -13,6 +13,7 @@ use crate::files::Files;
 use crate::progress::Progress;
 use crate::report::{Printer, print};
 use crate::settings::Settings;
+use crate::signals::Signals;
 
 pub fn run(args: &Compare) -> Result<()> {
     if args.folders.len() < 2 {
@@ -27,7 +28,8 @@ pub fn run(args: &Compare) -> Result<()> {
         )
         .into());
     }
-    let progress = Progress::new(None);
+    // With a file to write, a signal must let us remove its draft.
+    let progress = Progress::new(args.output.is_some().then(Signals::watch).transpose()?);
     let shown = Invoker::detect().access(|| Ok(show(args, &progress)))?;
     progress.clear();
     shown

@@ -1,25 +1,30 @@
 //! The files that are derived from a recording.
 
-use std::collections::BTreeMap;
-use std::fs::{File, Permissions};
+mod bounded;
+mod profiles;
+
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use bprof_analysis::profile::{self, Metric, Shape};
 use bprof_analysis::{Error::Interrupted, Run};
-use bprof_capture::Invoker;
-use bprof_output::metadata::Output;
-use bprof_output::timemory::{self, Report, Style};
-use bprof_output::{Error, html, metadata, perfetto};
+use bprof_output::metadata::{Metadata, Output};
+use bprof_output::{Error, html, perfetto};
 use bprof_recording::Process;
 
-use crate::anchor;
 use crate::naming::Naming;
 use crate::progress::Progress;
-use crate::settings::{Key, Settings, listing, table};
+use crate::settings::{Key, Settings, listing};
 use crate::terminal::say;
+use crate::{anchor, private};
+
+/// A file's format and what it holds, as `metadata.json` lists them.
+type Kind = (&'static str, &'static str);
+
+const PAGE: Kind = ("html", "report");
+const TRACE: Kind = ("protobuf", "perfetto");
+const METADATA: Kind = ("json", "metadata");
 
 /// Writes the files of one run, with the access of whichever user the thread has.
 pub struct Files<'a> {
@@ -59,86 +64,11 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// Writes all that the settings ask for, beside the `recording`.
-    pub fn write_all(&mut self, folder: &Path, recording: &Path, invoker: &Invoker) -> Result<()> {
-        self.written.push(Output {
-            format: "bprof",
-            key: "recording",
-            path: recording.display().to_string(),
-        });
-        if self.settings.is_on(Key::USE_HTML) {
-            self.html(&folder.join(self.naming().file("report", ".html")))?;
-        }
-        if self.settings.is_on(Key::USE_TIMEMORY) {
-            self.timemory(folder, &mut io::stderr())?;
-        }
-        if self.settings.is_on(Key::USE_PERFETTO) {
-            self.perfetto(&folder.join(self.naming().trace(invoker)), &[recording.into()])?;
-        }
-        self.metadata(&folder.join(self.naming().file("metadata", ".json")))
-    }
-
-    /// Ranks whose files have one name share them. `console` gets the tables if the settings say so.
-    pub fn timemory(&mut self, folder: &Path, console: &mut dyn Write) -> Result<()> {
-        let (run, settings) = (self.run, self.settings);
-        let shape = Shape {
-            collapse_threads: settings.is_on(Key::COLLAPSE_THREADS),
-            collapse_processes: settings.is_on(Key::COLLAPSE_PROCESSES),
-            flat: settings.is_on(Key::FLAT_PROFILE),
-            timeline: settings.is_on(Key::TIMELINE_PROFILE),
-            inlines: settings.is_on(Key::SAMPLING_INCLUDE_INLINES),
-            max_depth: settings.number(Key::MAX_DEPTH),
-        };
-        let style = Style {
-            unit: table::unit(settings.text(Key::TIMING_UNITS)).unwrap_or(timemory::UNITS[0]),
-            precision: settings.number(Key::TIMING_PRECISION) as usize,
-            scientific: settings.is_on(Key::TIMING_SCIENTIFIC),
-            max_width: settings.number(Key::MAX_WIDTH) as usize,
-        };
-        let sampled = [Metric::SamplingCpuClock, Metric::SamplingWallClock]
-            .into_iter()
-            .filter(|_| settings.is_on(Key::USE_SAMPLING));
-        for metric in [Metric::WallClock, Metric::Roctracer].into_iter().chain(sampled) {
-            let name = timemory::name(metric);
-            self.progress.begin(format!("writing {name}"));
-            let (profile, mut by_name) =
-                (profile::compute(run, metric, shape)?, BTreeMap::<_, Vec<_>>::new());
-            for tree in &profile.trees {
-                let naming = Naming { process: run.process(tree.process), ..self.naming() };
-                by_name
-                    .entry(
-                        [".txt", ".json", ".tree.json"]
-                            .map(|ending| folder.join(naming.file(name, ending))),
-                    )
-                    .or_default()
-                    .push(tree);
-            }
-            for ([text, flat, nested], trees) in by_name {
-                let report = Report { run, metric, trees, notes: &profile.notes, shape, style };
-                if settings.is_on(Key::TEXT_OUTPUT) {
-                    self.write(&text, ("text", name), |file| Ok(report.write_text(file)?))?;
-                }
-                if settings.is_on(Key::JSON_OUTPUT) {
-                    self.write(&flat, ("json", name), |file| Ok(report.write_flat(file)?))?;
-                }
-                if settings.is_on(Key::TREE_OUTPUT) {
-                    self.write(&nested, ("json", name), |file| Ok(report.write_tree(file)?))?;
-                }
-                if settings.is_on(Key::COUT_OUTPUT) {
-                    self.progress.clear();
-                    report.write_text(&mut BufWriter::new(&mut *console))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// `sources` are the recordings, for the command that cuts a trace which is too large.
     pub fn perfetto(&mut self, path: &Path, sources: &[PathBuf]) -> Result<()> {
         let run = self.run;
-        let bytes =
-            self.write(path, ("protobuf", "perfetto"), |file| perfetto::write(run, file))?;
-        let limit = u64::from(self.settings.number(Key::PERFETTO_WARNING_MB)) * 1_000_000;
+        let bytes = self.write(path, TRACE, |file| perfetto::write(run, None, file))?.total();
+        let limit = self.settings.bytes(Key::PERFETTO_WARNING_MB);
         if bytes > limit {
             let (start, length) = (run.start().seconds(), run.duration().seconds());
             let end = start + (length * 0.8 * limit as f64 / bytes as f64).max(0.001);
@@ -157,22 +87,24 @@ impl<'a> Files<'a> {
 
     pub fn html(&mut self, path: &Path) -> Result<()> {
         let run = self.run;
-        self.write(path, ("html", "report"), |file| html::write(run, file))
+        self.write(path, PAGE, |file| html::write(run, file))
     }
 
     pub fn metadata(&mut self, path: &Path) -> Result<()> {
-        let (run, outputs) = (self.run, self.written.clone());
-        let settings = listing::as_json(&Settings::recorded(&run.header(0).settings));
-        self.write(path, ("json", "metadata"), |file| {
-            Ok(metadata::write(run, &outputs, &settings, file)?)
-        })
+        let metadata = self.gather_metadata();
+        self.write(path, METADATA, |file| Ok(metadata.write(usize::MAX, file)?))
+    }
+
+    fn gather_metadata(&self) -> Metadata {
+        let settings = listing::as_json(&Settings::recorded(&self.run.header(0).settings));
+        Metadata::new(self.run, &self.written, &settings)
     }
 
     /// Makes a file that appears whole or not at all. `-` is standard output.
     pub fn write<T>(
         &mut self,
         path: &Path,
-        (format, key): (&'static str, &'static str),
+        (format, key): Kind,
         fill: impl FnOnce(&mut dyn Write) -> Result<T, Error>,
     ) -> Result<T> {
         if self.progress.is_interrupted() {
@@ -191,11 +123,7 @@ impl<'a> Files<'a> {
             if path == "-" { buffered(&mut io::stdout().lock()) } else { replace(path, buffered) };
         self.written.push(Output { format, key, path: path.display().to_string() });
         result.map_err(|error| match error {
-            Error::Write(cause) if cause.kind() == io::ErrorKind::BrokenPipe => cause.into(),
-            Error::Write(cause) => anyhow!(
-                "cannot write {}: {cause}; free some space, or export to another place",
-                path.display()
-            ),
+            Error::Write(cause) => private::write_failure(path.display(), cause),
             Error::Read(cause) => cause.into(),
         })
     }
@@ -210,19 +138,19 @@ fn replace<T>(
         return fill(&mut File::options().write(true).open(path)?);
     }
     anchor::within(path, |path| {
-        let draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(path));
-        let mut draft = draft.map_err(|error| io::Error::from(error.kind()))?;
-        let made = fill(draft.as_file_mut())?;
+        let (draft, made) = private::draft(path, fill)?;
         draft.persist(path).map_err(io::Error::from)?;
         Ok(made)
     })
 }
 
-/// A path as one word for a shell.
+/// A path as one word for a shell, which no command takes for a flag.
 pub fn quoted(path: &Path) -> String {
     let text = path.display().to_string();
+    shell_word(&if text.starts_with('-') { format!("./{text}") } else { text })
+}
+
+fn shell_word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+=,@:".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

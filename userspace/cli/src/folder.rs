@@ -9,8 +9,8 @@ use anyhow::{Result, anyhow};
 use bprof_capture::Invoker;
 use bprof_recording::FILE_NAME;
 
-use crate::anchor;
 use crate::naming::Naming;
+use crate::{anchor, private};
 
 const MAX_RUNS_IN_A_MINUTE: u32 = 1000;
 
@@ -137,7 +137,7 @@ impl Folder {
             .ancestors()
             .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
         let created = missing.map(PathBuf::from).collect();
-        match anchor::within(&recording, |path| File::create_new(path)) {
+        match anchor::within(&recording, private::create_new) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             Err(error) => Err(error),
             Ok(file) => Ok(Some((

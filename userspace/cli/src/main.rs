@@ -13,6 +13,7 @@ mod help;
 mod naming;
 mod options;
 mod parse;
+mod private;
 mod probes;
 mod progress;
 mod record;
@@ -34,6 +35,8 @@ use clap::Parser;
 struct WrongUsage(String);
 
 fn main() -> ExitCode {
+    // A write past `ulimit -f` then fails as one to a full disk does. By default the signal would end us and leave a draft.
+    signal_hook::flag::register(libc::SIGXFSZ, Default::default()).ok();
     let args = Args::parse();
     let result = match args.command {
         None if args.record.every_node => every_node::run(&args.record).map(|()| ExitCode::SUCCESS),

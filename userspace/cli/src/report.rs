@@ -10,7 +10,7 @@ use bprof_output::{Format, Text};
 
 use crate::args::{self, Report, View};
 use crate::progress::Progress;
-use crate::{WrongUsage, terminal};
+use crate::{WrongUsage, private, terminal};
 
 pub fn run(args: &Report) -> Result<()> {
     let progress = Progress::new(None);
@@ -94,6 +94,7 @@ fn write<R: Text + serde::Serialize + Default>(table: Table<R>, args: &Printer<'
         table.notes.iter().for_each(|note| terminal::note(note));
     }
     let mut output = BufWriter::new(io::stdout().lock());
-    bprof_output::write(&mut output, table, format, args.shape.top)?;
-    Ok(output.flush()?)
+    bprof_output::write(&mut output, table, format, args.shape.top)
+        .and_then(|()| output.flush())
+        .map_err(|cause| private::write_failure("the report", cause))
 }

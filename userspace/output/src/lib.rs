@@ -4,6 +4,7 @@ mod csv;
 mod fields;
 pub mod folded;
 pub mod html;
+mod measure;
 pub mod metadata;
 pub mod perfetto;
 pub mod pprof;
@@ -13,6 +14,7 @@ pub mod timemory;
 use std::io::{self, Write};
 
 use bprof_analysis::views::Table;
+pub use measure::Measure;
 use serde::Serialize;
 pub use text::{Text, printable, short_function, with_columns};
 

@@ -17,13 +17,44 @@ pub struct Output {
     pub path: String,
 }
 
-/// Writes what is known of the machine, the launch and the run's principal process.
-pub fn write(
-    run: &Run,
-    outputs: &[Output],
-    settings: &Value,
-    output: &mut dyn Write,
-) -> io::Result<()> {
+/// The lists that grow with the job.
+const LISTS: [&str; 5] =
+    ["/info/memory_maps", "/info/memory_maps_files", "/info/COMMAND", "/environment", "/notes"];
+
+/// What is known of the machine, the launch and the run's principal process.
+pub struct Metadata(Value);
+
+impl Metadata {
+    /// `outputs` are the files that were written before it.
+    pub fn new(run: &Run, outputs: &[Output], settings: &Value) -> Self {
+        Self(gather(run, outputs, settings))
+    }
+
+    /// The number of entries in its longest list.
+    pub fn longest(&self) -> usize {
+        let lists = LISTS.iter().filter_map(|list| self.0.pointer(list)?.as_array());
+        lists.map(Vec::len).max().unwrap_or(0)
+    }
+
+    /// Writes it with at most `most` entries in each list.
+    pub fn write(&self, most: usize, output: &mut dyn Write) -> io::Result<()> {
+        let mut metadata = self.0.clone();
+        for list in LISTS {
+            let entries = metadata.pointer_mut(list).and_then(Value::as_array_mut);
+            entries.into_iter().for_each(|entries| entries.truncate(most));
+        }
+        if let Some(notes) = metadata["notes"].as_array_mut().filter(|_| most < self.longest()) {
+            notes.push(format!("This file is a part: each list has at most its first {most} entries. `bpftrace-prof export DIR --format metadata -o FILE` writes all.").into());
+        }
+        serde_json::to_writer_pretty(
+            &mut *output,
+            &json!({ "omnitrace": { "metadata": metadata } }),
+        )?;
+        writeln!(output)
+    }
+}
+
+fn gather(run: &Run, outputs: &[Output], settings: &Value) -> Value {
     let (header, principal) = (run.header(0), run.principal());
     let (process, maps) =
         (principal.map(|(process, _)| process), principal.map_or(&[][..], |(_, maps)| maps));
@@ -75,9 +106,7 @@ pub fn write(
     });
     let files: BTreeMap<_, _> =
         files.into_iter().map(|(format, files)| (format, pairs(files))).collect();
-    let metadata = json!({ "info": info, "output": files, "environment": pairs(environment), "settings": settings, "notes": run.sampling_notes() });
-    serde_json::to_writer_pretty(&mut *output, &json!({ "omnitrace": { "metadata": metadata } }))?;
-    writeln!(output)
+    json!({ "info": info, "output": files, "environment": pairs(environment), "settings": settings, "notes": run.sampling_notes() })
 }
 
 fn pairs(map: BTreeMap<&str, impl serde::Serialize>) -> Vec<Value> {

@@ -22,10 +22,11 @@ const unpack = () => {
 const runSections = (report) => {
   const { views } = report;
   const has = (/** @type {string} */ name) => views[name]?.rows.length > 0;
+  const isSampled = views.summary.rows[0].samples > 0;
   return [
     ["Overview", true, () => overviewSection(views)],
-    ["Categories", has("stacks"), () => categoriesSection(views)],
-    ["Flame graph", has("stacks"), () => flameSection(report.flame, views.categories.rows[0])],
+    ["Categories", isSampled, () => categoriesSection(views)],
+    ["Flame graph", isSampled, () => flameSection(report.flame, views.categories.rows[0])],
     ["Functions", has("functions"), () => functionsSection(views.functions)],
     ["Call tree", views.tree.rows.some((row) => row.depth > 0), () => treeSection(views.tree)],
     ["OpenMP", has("openmp"), () => openmpSection(views.openmp)],

@@ -67,6 +67,18 @@ pub enum Item<'a> {
     Mark { owner: Owner, time: Nanos, text: &'a str },
 }
 
+impl Item<'_> {
+    /// When it begins.
+    pub fn start(&self) -> Nanos {
+        match self {
+            Self::Call { slice, .. } | Self::Work { slice, .. } => slice.start,
+            Self::Sample { time, .. } | Self::Counter { time, .. } | Self::Mark { time, .. } => {
+                *time
+            }
+        }
+    }
+}
+
 /// Visits all of the selected part of a run. Times are in no overall order.
 pub fn each_item(run: &Run, mut visit: impl FnMut(Item<'_>)) -> Result<(), Error> {
     let mut links = Links::of(run)?;

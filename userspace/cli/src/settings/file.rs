@@ -1,16 +1,22 @@
 //! Reads a config file: `KEY = value` lines as Omnitrace has them, or its JSON.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use bprof_capture::Invoker;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// Fifty times a generated file with every Omnitrace setting.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_VALUE_BYTES: usize = 1 << 16;
+/// All values of a file together, once their variables are replaced.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
+/// Settings and variables. Omnitrace has about 300 settings.
+const MAX_ENTRIES: usize = 4096;
 const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
 
 /// A setting as it was given, and where.
@@ -32,7 +38,12 @@ pub(super) fn read(path: &Path, invoker: &Invoker) -> Result<Vec<Entry>, String>
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let entries = match text.trim_start().starts_with('{') {
         true => json(&text, &shown)?,
-        false => lines(&text, &shown, &|name| Some(invoker.variable(name)?.display().to_string()))?,
+        false => {
+            let environment = invoker.variables();
+            let lookup =
+                |name: &str| Some(environment.get(OsStr::new(name))?.display().to_string());
+            lines(&text, &shown, &lookup)?
+        }
     };
     match entries
         .iter()
@@ -47,21 +58,37 @@ pub(super) fn read(path: &Path, invoker: &Invoker) -> Result<Vec<Entry>, String>
 
 /// The object under `settings` or under the tool's name, or else the whole. A value may be under `value`.
 fn json(text: &str, file: &str) -> Result<Vec<Entry>, String> {
-    let whole: Value = serde_json::from_str(text)
-        .map_err(|error| format!("{file}, line {}: {error}; correct the JSON", error.line()))?;
+    let malformed = |error: serde_json::Error| {
+        format!("{file}, line {}: {error}; correct the JSON", error.line())
+    };
+    serde_json::from_str::<Value>(text).map_err(malformed)?;
+    // A raw value is a slice of the text, so its address tells its line.
+    let members = |object| serde_json::from_str::<BTreeMap<String, &RawValue>>(object).ok();
     let keys = ["omnitrace", "rocprofiler-systems", "timemory", "metadata", "settings"];
-    let settings = keys.into_iter().fold(&whole, |outer, key| outer.get(key).unwrap_or(outer));
-    let entries = settings.as_object().into_iter().flatten().map(|(name, value)| {
-        let line =
-            1 + text.split(&format!("\"{name}\"")).next().unwrap_or_default().matches('\n').count();
-        let value = value.get("value").unwrap_or(value);
-        Entry {
-            name: name.clone(),
+    let settings = keys.into_iter().fold(members(text).unwrap_or_default(), |outer, key| {
+        outer.get(key).copied().map_or(outer, |inner| members(inner.get()).unwrap_or_default())
+    });
+    if settings.len() > MAX_ENTRIES {
+        return Err(too_many(file));
+    }
+    let mut settings: Vec<_> = settings.into_iter().collect();
+    settings.sort_by_key(|(_, raw)| raw.get().as_ptr());
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(_, end)| end.as_ptr()).collect();
+    let entries = settings.into_iter().map(|(name, raw)| {
+        let line = 1 + line_ends.partition_point(|&end| end < raw.get().as_ptr());
+        let value: Value = serde_json::from_str(raw.get()).map_err(malformed)?;
+        let value = value.get("value").unwrap_or(&value);
+        Ok(Entry {
+            name,
             value: value.as_str().map_or(value.to_string(), String::from),
             place: format!("{file}, line {line}"),
-        }
+        })
     });
-    Ok(entries.collect())
+    entries.collect()
+}
+
+fn too_many(file: &str) -> String {
+    format!("{file} is over the limit of {MAX_ENTRIES} settings and variables; give a config file")
 }
 
 fn lines(
@@ -70,6 +97,7 @@ fn lines(
     environment: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Vec<Entry>, String> {
     let (mut entries, mut variables) = (Vec::new(), BTreeMap::new());
+    let (mut count, mut expanded_bytes) = (0, 0);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let is_heading = line.starts_with('[') && line.ends_with(']');
         if line.is_empty()
@@ -100,6 +128,15 @@ fn lines(
         let lookup = |name: &str| variables.get(name).cloned().or_else(|| environment(name));
         let value =
             expand(value, &lookup, environment).map_err(|problem| format!("{place}: {problem}"))?;
+        (count, expanded_bytes) = (count + 1, expanded_bytes + value.len());
+        if count > MAX_ENTRIES {
+            return Err(too_many(file));
+        }
+        if expanded_bytes > MAX_EXPANDED_BYTES {
+            return Err(format!(
+                "{place}: the values so far are over the limit of 4 MiB; shorten their variables"
+            ));
+        }
         match name.strip_prefix('$') {
             Some(variable) => drop(variables.insert(variable.to_owned(), value)),
             None => entries.push(Entry { name: name.into(), value, place }),
@@ -155,7 +192,7 @@ fn expand(
             None => variable(name),
         };
         expanded += &value.ok_or_else(|| {
-            format!("${name} is not defined; define it above with ${name} = value")
+            format!("${name:.200} is not defined; define it above with ${name:.200} = value")
         })?;
         expanded += rest;
         if expanded.len() > MAX_VALUE_BYTES {

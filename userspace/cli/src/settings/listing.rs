@@ -1,9 +1,8 @@
 //! The settings written out: `bpftrace-prof config`, a config file, the manual's table, and metadata.
 
-use std::fs::File;
 use std::io::{self, Write};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bprof_capture::Invoker;
 use bprof_output::printable;
 use serde_json::{Value, json};
@@ -11,6 +10,7 @@ use serde_json::{Value, json};
 use super::Settings;
 use super::table::{ALIASES, ALL, Key, Kind};
 use crate::args::{Config, ConfigFormat};
+use crate::private;
 
 pub fn run(args: &Config) -> Result<()> {
     let invoker = Invoker::detect();
@@ -24,9 +24,11 @@ pub fn run(args: &Config) -> Result<()> {
     match args.generate.as_deref().filter(|&path| path != "-") {
         None => Ok(io::stdout().write_all(text.as_bytes())?),
         Some(path) => {
-            invoker.access(|| File::create_new(path)?.write_all(text.as_bytes())).map_err(|cause| {
-                anyhow!("cannot create {}: {cause}; give the name of a new file", path.display())
-            })
+            let create = || {
+                let (draft, ()) = private::draft(path, |file| file.write_all(text.as_bytes()))?;
+                Ok(draft.persist_noclobber(path).map(drop)?)
+            };
+            invoker.access(create).map_err(|cause| private::write_failure(path.display(), cause))
         }
     }
 }

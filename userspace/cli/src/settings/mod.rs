@@ -143,6 +143,14 @@ impl Settings {
         self.0.iter().map(|(key, (value, _))| format!("{}={value}", key.definition().name))
     }
 
+    /// Those of them that decide which timemory files there are, and what they hold.
+    pub fn assignments_for_timemory(&self) -> impl Iterator<Item = String> {
+        const OTHERS: [Key; 5] =
+            [Key::USE_PID, Key::USE_SAMPLING, Key::TEXT_OUTPUT, Key::JSON_OUTPUT, Key::TREE_OUTPUT];
+        let matters = |key: &Key| key.definition().category == "timemory" || OTHERS.contains(key);
+        self.0.keys().zip(self.assignments()).filter(move |(key, _)| matters(key)).map(|(_, it)| it)
+    }
+
     /// Where its value came from, unless that is the default.
     pub fn source(&self, key: Key) -> Option<&'static str> {
         self.0.get(&key).map(|&(_, source)| source)
@@ -160,6 +168,11 @@ impl Settings {
         parse::number(self.text(key), 0, u32::MAX).unwrap_or_default()
     }
 
+    /// The bytes of a setting that is in MB.
+    pub fn bytes(&self, key: Key) -> u64 {
+        u64::from(self.number(key)) * 1_000_000
+    }
+
     fn take(
         &mut self,
         Entry { name, value, place }: Entry,
@@ -174,9 +187,9 @@ impl Settings {
                     )));
                 }
                 Some(near) => {
-                    warn(&format!("{place}: there is no setting {name}; did you mean {near}?"))
+                    warn(&format!("{place}: there is no setting {name:.200}; did you mean {near}?"))
                 }
-                None => drop(unused.insert(name)),
+                None => drop(unused.insert(format!("{name:.200}"))),
             }
             return Ok(());
         };
@@ -189,7 +202,7 @@ impl Settings {
             return Ok(());
         }
         kind.check(&value).map_err(|remedy| {
-            WrongUsage(format!("{place}: {name} cannot be `{value}`; {remedy}"))
+            WrongUsage(format!("{place}: {name:.200} cannot be `{value:.200}`; {remedy}"))
         })?;
         self.0.insert(key, (value, source));
         Ok(())

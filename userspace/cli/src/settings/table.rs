@@ -21,6 +21,11 @@ pub struct Definition {
     pub description: &'static str,
 }
 
+/// The longest path that Linux takes.
+const MAX_TEXT_BYTES: usize = 4096;
+/// Each may be a file that takes time to read and to match.
+const MAX_PROBE_SETS: usize = 32;
+
 const ANY: Kind = Kind::Text(|_| Ok(()));
 
 macro_rules! settings {
@@ -43,7 +48,7 @@ settings! {
     "recording" {
         SAMPLING_FREQ: Number(1, 20_000), "199", "Samples per second of each thread's CPU time, as -F";
         SAMPLING_DURATION: Text(|text| parse::time(text).map(drop)), "0", "Stop after this long, as -d; 0 is no limit";
-        PROBES: ANY, "mpi,openmp,gpu,io", "The probe sets, as --probes";
+        PROBES: Text(probe_sets), "mpi,openmp,gpu,io", "The probe sets, as --probes";
         USE_MPIP: Switch, "on", "Off takes mpi out of the default probe sets";
         USE_OMPT: Switch, "on", "Off takes openmp out of them";
         USE_ROCTRACER: Switch, "on", "Off takes gpu out of them";
@@ -63,9 +68,10 @@ settings! {
         PERFETTO_FILE: ANY, "perfetto-trace.proto", "The trace's name, or an absolute path for it";
     }
     "files" {
+        MAX_FILE_MB: Number(1, 1 << 20), "40", "The most MB of report.html, of metadata.json, and of each metric's timemory files together, in a run's folder";
         USE_HTML: Switch, "on", "Write report.html";
         USE_PERFETTO: Switch, "on", "Write the Perfetto trace";
-        PERFETTO_WARNING_MB: Number(0, 1 << 20), "500", "Warn that the viewer may not open a trace larger than this";
+        PERFETTO_WARNING_MB: Number(0, 1 << 20), "200", "The most MB of the trace in a run's folder; `export` only warns above it";
         USE_TIMEMORY: Switch, "on", "Write the timemory files";
         USE_SAMPLING: Switch, "on", "Among them, write those of samples";
         TEXT_OUTPUT: Switch, "on", "Write each as a text table";
@@ -126,6 +132,9 @@ impl Kind {
         match self {
             Switch => parse::switch(text).map(drop),
             Number(least, most) => parse::number(text, least, most).map(drop),
+            Text(_) if text.len() > MAX_TEXT_BYTES => {
+                Err(format!("shorten it to the limit of {MAX_TEXT_BYTES} bytes"))
+            }
             Text(check) => check(text),
         }
     }
@@ -150,6 +159,13 @@ pub fn unit(text: &str) -> Result<Unit, String> {
         [*name, name.trim_end_matches("ec"), &format!("{name}s")].contains(&short.as_str())
     });
     found.ok_or_else(|| format!("give one of {}", UNITS.map(|(name, _)| name).join(", ")))
+}
+
+fn probe_sets(text: &str) -> Result<(), String> {
+    let count = text.split([',', ';', ' ', '\t']).filter(|name| !name.is_empty()).count();
+    (count <= MAX_PROBE_SETS)
+        .then_some(())
+        .ok_or_else(|| format!("give at most {MAX_PROBE_SETS} probe sets"))
 }
 
 fn time_format(text: &str) -> Result<(), String> {

@@ -1,32 +1,40 @@
 //! `report.html`: the rows of the views, and the page that shows them.
 
+mod cut;
 mod page;
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Write};
 
 use bprof_analysis::Run;
 use bprof_analysis::compare::{self, Study};
 use bprof_analysis::views::{self, Table, Traced, flame::Flame, gpu_work};
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Error;
+use cut::{Rows, Views};
 
+/// No table is cut to less than this, so that the overview still has its figures.
+const LEAST_TABLE_BYTES: usize = 16 << 10;
 /// The most rows of a view, which keep the page quick to open.
 const MAX_ROWS: usize = 100_000;
 const MAX_FUNCTIONS: usize = 10_000;
 const MAX_STACKS: usize = 500;
 
-#[derive(Default, Serialize)]
-struct Views(BTreeMap<&'static str, Box<RawValue>>);
+/// All that the page of a run can show.
+pub struct Page<'a> {
+    command: &'a [String],
+    flame: Flame,
+    work: Table<gpu_work::Row>,
+    views: Views,
+}
 
 #[derive(Serialize)]
 struct Report<'a> {
     command: &'a [String],
     flame: Flame,
     tracks: Table<Track<'a>>,
-    views: Views,
+    views: BTreeMap<&'static str, Rows<'a>>,
 }
 
 /// One stream of a GPU.
@@ -45,67 +53,81 @@ struct Work<'a> {
     estimated: bool,
 }
 
-impl Views {
-    fn add<R: Serialize>(
-        &mut self,
-        name: &'static str,
-        table: Table<R>,
-        most: usize,
-    ) -> Result<(), Error> {
-        self.0.insert(name, to_raw_value(&limited(table, most)).map_err(std::io::Error::from)?);
-        Ok(())
-    }
-}
-
-fn limited<R>(mut table: Table<R>, most: usize) -> Table<R> {
-    let (all, view) = (table.rows.len(), table.view);
-    table.rows.truncate(most);
-    table.notes.extend((all > most).then(|| {
-        format!("This page has the first {most} of {all} rows; `--view {view}` gives them all.")
-    }));
-    table
-}
-
 /// Writes the page of one run.
 pub fn write(run: &Run, output: &mut dyn Write) -> Result<(), Error> {
-    let traced = Traced::of(run)?;
-    let (mut all, summary) = (Views::default(), views::summary::of(&traced)?);
-    let findings = summary.rows.iter().flat_map(|row| row.highlights.findings.clone()).collect();
-    all.add("findings", Table { view: "findings", notes: Vec::new(), rows: findings }, MAX_ROWS)?;
-    all.add("summary", summary, 1)?;
-    all.add("efficiency", views::efficiency::compute(run), MAX_ROWS)?;
-    all.add("categories", views::categories::compute(run), MAX_ROWS)?;
-    all.add("over_time", views::over_time::compute(run)?, MAX_ROWS)?;
-    all.add("functions", views::functions::compute(run), MAX_FUNCTIONS)?;
-    all.add("stacks", views::stacks::compute(run), MAX_STACKS)?;
-    all.add("waits", views::waits::compute(run), MAX_STACKS)?;
-    all.add("libraries", views::libraries::compute(run), MAX_ROWS)?;
-    all.add("tree", views::tree::of(&traced), MAX_ROWS)?;
-    if run.traces("mpi") {
-        let (calls, matrix) = views::mpi::of(&traced);
-        all.add("mpi", calls, MAX_ROWS)?;
-        all.add("mpi_matrix", matrix, 3 * MAX_ROWS)?;
+    Ok(Page::of(run)?.write(usize::MAX, output)?)
+}
+
+impl<'a> Page<'a> {
+    /// Computes the views.
+    pub fn of(run: &'a Run) -> Result<Self, Error> {
+        let traced = Traced::of(run)?;
+        let (mut all, summary) = (Views::default(), views::summary::of(&traced)?);
+        let findings =
+            summary.rows.iter().flat_map(|row| row.highlights.findings.clone()).collect();
+        all.add(
+            "findings",
+            Table { view: "findings", notes: Vec::new(), rows: findings },
+            MAX_ROWS,
+        )?;
+        all.add("summary", summary, 1)?;
+        all.add("efficiency", views::efficiency::compute(run), MAX_ROWS)?;
+        all.add("categories", views::categories::compute(run), MAX_ROWS)?;
+        all.add("over_time", views::over_time::compute(run)?, MAX_ROWS)?;
+        all.add("functions", views::functions::compute(run), MAX_FUNCTIONS)?;
+        all.add("stacks", views::stacks::compute(run), MAX_STACKS)?;
+        all.add("waits", views::waits::compute(run), MAX_STACKS)?;
+        all.add("libraries", views::libraries::compute(run), MAX_ROWS)?;
+        all.add("tree", views::tree::of(&traced), MAX_ROWS)?;
+        if run.traces("mpi") {
+            let (calls, matrix) = views::mpi::of(&traced);
+            all.add("mpi", calls, MAX_ROWS)?;
+            all.add("mpi_matrix", matrix, 3 * MAX_ROWS)?;
+        }
+        if run.traces("openmp") {
+            all.add("openmp", views::openmp::of(&traced), MAX_ROWS)?;
+        }
+        if run.traces("io") {
+            all.add("io", views::io::of(&traced), MAX_FUNCTIONS)?;
+        }
+        let mut work = Table { view: "gpu-work", notes: Vec::new(), rows: Vec::new() };
+        if run.traces("gpu") {
+            all.add("gpu", views::gpu::compute(run)?, MAX_FUNCTIONS)?;
+            work = cut::limited(Table { notes: Vec::new(), ..gpu_work::compute(run)? }, MAX_ROWS);
+        }
+        let launched = Some(&run.header(0).command).filter(|command| !command.is_empty());
+        let command = launched
+            .or(run.principal().map(|(process, _)| &process.arguments))
+            .map_or(&[][..], Vec::as_slice);
+        Ok(Self { command, flame: views::flame::compute(run), work, views: all })
     }
-    if run.traces("openmp") {
-        all.add("openmp", views::openmp::of(&traced), MAX_ROWS)?;
+
+    /// The bytes of data in its largest table or graph, before compression.
+    pub fn largest(&self) -> usize {
+        let (flame, work) = (cut::node_sizes(&self.flame), self.work_sizes());
+        self.views.largest().max(flame.iter().sum()).max(work.sum())
     }
-    if run.traces("io") {
-        all.add("io", views::io::of(&traced), MAX_FUNCTIONS)?;
+
+    /// Writes it with about `most` bytes of data, at most, in each table and graph.
+    pub fn write(&self, most: usize, output: &mut dyn Write) -> io::Result<()> {
+        let most = most.max(LEAST_TABLE_BYTES);
+        let mut views = self.views.within(most);
+        if let Some(summary) = views.get_mut("summary").filter(|_| most < self.largest()) {
+            summary.notes.push("This page is a part: its largest tables and graphs are cut. `bpftrace-prof export DIR --format html -o FILE` writes all of it.".into());
+        }
+        let Table { view, notes, rows } = &self.work;
+        let shown = cut::count_within(self.work_sizes(), most);
+        let notes = notes.iter().cloned().chain(cut::note(view, shown, rows.len())).collect();
+        let tracks = Table { view, notes, rows: tracks(&rows[..shown]) };
+        let flame = cut::flame_within(&self.flame, most);
+        page::write(&Report { command: self.command, flame, tracks, views }, output)
     }
-    let mut work = Table { view: "gpu-work", notes: Vec::new(), rows: Vec::new() };
-    if run.traces("gpu") {
-        all.add("gpu", views::gpu::compute(run)?, MAX_FUNCTIONS)?;
-        work = limited(Table { notes: Vec::new(), ..gpu_work::compute(run)? }, MAX_ROWS);
+
+    fn work_sizes(&self) -> impl Iterator<Item = usize> {
+        /// The keys and numbers of one [`Work`].
+        const FIXED_BYTES: usize = 90;
+        self.work.rows.iter().map(|row| FIXED_BYTES + row.name.len())
     }
-    let launched = Some(&run.header(0).command).filter(|command| !command.is_empty());
-    let command = launched
-        .or(run.principal().map(|(process, _)| &process.arguments))
-        .map_or(&[][..], Vec::as_slice);
-    let tracks = Table { view: work.view, notes: work.notes.clone(), rows: tracks(&work.rows) };
-    Ok(page::write(
-        &Report { command, flame: views::flame::compute(run), tracks, views: all },
-        output,
-    )?)
 }
 
 fn tracks(rows: &[gpu_work::Row]) -> Vec<Track<'_>> {
@@ -136,5 +158,5 @@ pub fn write_study(study: &Study<'_>, output: &mut dyn Write) -> Result<(), Erro
     all.add("openmp", compare::regions::compute(study)?, MAX_FUNCTIONS)?;
     all.add("bins", compare::bins::compute(study)?, MAX_ROWS)?;
     all.add("libraries", compare::libraries::compute(study), MAX_FUNCTIONS)?;
-    Ok(page::write(&BTreeMap::from([("study", all)]), output)?)
+    Ok(page::write(&BTreeMap::from([("study", all.within(usize::MAX))]), output)?)
 }

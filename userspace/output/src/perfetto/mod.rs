@@ -3,6 +3,7 @@
 mod interning;
 mod lanes;
 mod proto;
+mod sizes;
 mod tracks;
 
 use std::io::Write;
@@ -16,6 +17,7 @@ use crate::Error;
 use interning::{Interner, Table};
 use lanes::{Lanes, Nest};
 use proto::{Annotation, Event, Packet};
+pub use sizes::Sizes;
 use tracks::Tracks;
 
 const WRITE_BYTES: usize = 1 << 20;
@@ -33,28 +35,37 @@ struct Writer<'a> {
     end: Vec<u8>,
 }
 
-/// Writes the selected part of `run`, and gives the number of bytes. Its times count from the run's start.
-pub fn write(run: &Run, file: &mut dyn Write) -> Result<u64, Error> {
-    let mut output = Vec::new();
+/// Writes the selected part of `run`, with a `note` at its start. Its times count from the run's start.
+pub fn write(run: &Run, note: Option<&str>, file: &mut dyn Write) -> Result<Sizes, Error> {
+    let (mut output, mut sizes) = (Vec::new(), Sizes::new(run));
     Packet { flags: proto::STATE_CLEARED, ..Packet::default() }.append_to(&mut output);
-    let tracks = Tracks::new(run, &mut output);
+    sizes.add(run.start(), output.len());
+    let tracks = Tracks::new(run, &mut output, &mut sizes);
     let (interner, nests, lanes, begin, end) = Default::default();
     let mut writer = Writer { run, output, tracks, interner, nests, lanes, begin, end };
-    let (mut written, mut result) = (0, Ok(()));
-    timeline::each_item(run, |item| {
-        if result.is_ok() {
-            writer.add(item);
+    let mut result = Ok(());
+    let mut add = |item: Item<'_>| {
+        if result.is_err() {
+            return;
         }
+        let (time, before) = (item.start(), writer.output.len());
+        writer.add(item);
+        sizes.add(time, writer.output.len() - before);
         if writer.output.len() >= WRITE_BYTES {
-            written += writer.output.len();
             result = file.write_all(&writer.output);
             writer.output.clear();
         }
-    })?;
+    };
+    if let Some(text) = note {
+        add(Item::Mark { owner: Owner::Node(0), time: run.start(), text });
+    }
+    timeline::each_item(run, add)?;
     result?;
+    let before = writer.output.len();
     writer.nests.into_values().for_each(|nest| nest.finish(&mut writer.output));
+    sizes.add(run.start(), writer.output.len() - before);
     file.write_all(&writer.output)?;
-    Ok((written + writer.output.len()) as u64)
+    Ok(sizes)
 }
 
 impl Writer<'_> {

@@ -2,8 +2,10 @@
 
 use bprof_analysis::Run;
 use bprof_analysis::timeline::Owner;
+use bprof_recording::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Sizes;
 use super::proto::{self, Packet, Track};
 
 /// Above every pid that Linux gives.
@@ -19,8 +21,8 @@ pub(super) struct Tracks {
 }
 
 impl Tracks {
-    /// Describes every selected process and thread.
-    pub(super) fn new(run: &Run, output: &mut Vec<u8>) -> Self {
+    /// Describes every selected process and thread that has begun by the end of the selected time.
+    pub(super) fn new(run: &Run, output: &mut Vec<u8>, sizes: &mut Sizes) -> Self {
         let mut tracks = Self {
             own: FxHashMap::default(),
             named: FxHashMap::default(),
@@ -34,7 +36,9 @@ impl Tracks {
             [id, spare].into_iter().find(|&id| id > 0 && taken.insert(id)).unwrap_or(spare)
         };
         let has_nodes = run.tasks().any(|task| run.header(task.node).host != run.header(0).host);
-        for task in run.tasks() {
+        let end = run.start().0.saturating_add(run.duration().0);
+        for task in run.tasks().filter(|task| task.record.start_ns <= end) {
+            let before = output.len();
             let process = run.process(task.process);
             let pid = *pids.entry(task.process).or_insert_with(|| {
                 let pid = unique(process.pid);
@@ -60,6 +64,7 @@ impl Tracks {
             let uuid = tracks.describe(Track { thread: Some(thread), ..Track::default() }, output);
             tracks.own.insert(Owner::Thread(task.thread), uuid);
             tracks.ids.insert(task.thread, (pid, tid));
+            sizes.add(Nanos(task.record.start_ns), output.len() - before);
         }
         tracks
     }

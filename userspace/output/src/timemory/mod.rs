@@ -7,7 +7,7 @@ mod tree;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 
-use bprof_analysis::profile::{Metric, Node, Shape, Tree};
+use bprof_analysis::profile::{Metric, Node, Profile, Shape, Tree};
 use bprof_analysis::{Run, Statistics};
 use serde_json::{Map, Value, json};
 
@@ -53,6 +53,33 @@ pub struct Report<'a> {
     pub shape: Shape,
     /// How to write them.
     pub style: Style,
+    /// For a part, the most nodes that its nested JSON may have with the zeros that hatchet needs.
+    pub most_nodes: Option<usize>,
+}
+
+/// The files of one report.
+#[derive(Clone, Copy, Debug)]
+pub enum Form {
+    /// The table for people.
+    Text,
+    /// The JSON that has each rank's nodes in one list.
+    Flat,
+    /// The JSON that has them nested.
+    Tree,
+}
+
+impl Form {
+    /// About what a row of `profile` takes in this form.
+    pub fn usual_row_bytes(self, profile: &Profile) -> u64 {
+        let nodes = profile.trees.iter().flat_map(|tree| &tree.nodes);
+        let labels: usize = nodes.map(|node| node.name.len() + 2 * node.depth as usize).sum();
+        let label = (labels / profile.rows().max(1)) as u64;
+        match self {
+            Self::Text => 160 + label.min(120),
+            Self::Flat => 360 + label,
+            Self::Tree => 620 + label,
+        }
+    }
 }
 
 /// A metric's name in files and keys.
@@ -66,19 +93,13 @@ pub fn name(metric: Metric) -> &'static str {
 }
 
 impl Report<'_> {
-    /// Writes the table for people.
-    pub fn write_text(&self, output: &mut dyn Write) -> io::Result<()> {
-        table::write(self, output)
-    }
-
-    /// Writes the JSON that has each rank's nodes in one list.
-    pub fn write_flat(&self, output: &mut dyn Write) -> io::Result<()> {
-        flat::write(self, output)
-    }
-
-    /// Writes the JSON that has them nested.
-    pub fn write_tree(&self, output: &mut dyn Write) -> io::Result<()> {
-        tree::write(self, output)
+    /// Writes one of its files.
+    pub fn write(&self, form: Form, output: &mut dyn Write) -> io::Result<()> {
+        match form {
+            Form::Text => table::write(self, output),
+            Form::Flat => flat::write(self, output),
+            Form::Tree => tree::write(self, output),
+        }
     }
 
     fn description(&self) -> &'static str {

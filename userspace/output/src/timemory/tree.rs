@@ -14,8 +14,7 @@ use super::{CLOSE_JSON, Report, comma, hash};
 
 /// About 60 MB of JSON, and minutes in hatchet.
 const MAX_PADDED_NODES: usize = 120_000;
-const MERGED: &str =
-    "Threads are merged in this file, which would otherwise be too large for hatchet.";
+const MERGED: &str = "Threads are merged in this file, which would otherwise be too large.";
 const UNPADDED: &str = "Threads are merged in this file, and ranks have only their own call paths, as it would otherwise be too large. \
     Set pandas.options.future.infer_string = False before hatchet loads it, or export with COLLAPSE_PROCESSES.";
 
@@ -49,8 +48,8 @@ pub(super) fn write(report: &Report<'_>, output: &mut dyn Write) -> io::Result<(
     let mut threads: BTreeSet<_> =
         report.trees.iter().flat_map(|tree| &tree.nodes).map(|node| node.thread).collect();
     let per_thread = paths.len() * report.trees.len();
-    let (is_merged, is_padded) =
-        (per_thread * threads.len() > MAX_PADDED_NODES, per_thread <= MAX_PADDED_NODES);
+    let most = report.most_nodes.unwrap_or(usize::MAX).min(MAX_PADDED_NODES);
+    let (is_merged, is_padded) = (per_thread * threads.len() > most, per_thread <= most);
     if is_merged {
         threads = [0].into();
     }
