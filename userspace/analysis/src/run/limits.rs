@@ -14,8 +14,8 @@ const MAX_PATH_BYTES: usize = 4096;
 const MAX_WORD_BYTES: usize = 272;
 /// Every row of the functions view has a column for each.
 const MAX_PERF_EVENTS: usize = 256;
-/// A step is one frame that a view visits. A recording in which every sample has a stack of its own,
-/// at the greatest depth, has about 100 for each of its bytes.
+/// A step is one frame that a view visits. A sample is stored in five bytes or more, so this allows
+/// each to have a stack of its own at the greatest depth that the profiler records.
 const STEPS_PER_BYTE: u64 = 256;
 const FREE_STEPS: u64 = 8 << 20;
 /// A frame that is kept costs more than one that is visited.

@@ -19,7 +19,7 @@ enum Field {
     Text,
     /// Numbers, with the bytes that are kept for each.
     Numbers(u64),
-    /// The codes of calls. An entry or an exit is an event, and an item of an array has only its values.
+    /// The codes of calls, whose cost goes by their kind.
     CallCodes,
     /// A record with the bytes that it takes by itself, and its own fields by their tags.
     Record(u64, fn(u32) -> Field),
@@ -29,8 +29,11 @@ use Field::{CallCodes, Numbers, Record, Text};
 
 const NUMBER_BYTES: u64 = 8;
 const TEXT_BYTES: u64 = 56;
-/// A sample, a wait, an entry or an exit can each make a row or an open call.
-const EVENT_BYTES: u64 = 128;
+/// A sample or a wait can make a row.
+const SAMPLE_BYTES: u64 = 128;
+/// An entry can make an open call and a row. With its exit it is stored in four bytes or so.
+const ENTRY_BYTES: u64 = 384;
+const EXIT_BYTES: u64 = 64;
 /// A field that is not listed is taken for numbers, which cost most for their length.
 const OTHER: Field = Numbers(NUMBER_BYTES);
 
@@ -70,7 +73,7 @@ fn of_names(tag: u32) -> Field {
 }
 
 fn of_samples(tag: u32) -> Field {
-    Numbers(if tag == 2 { EVENT_BYTES } else { 0 })
+    Numbers(if tag == 2 { SAMPLE_BYTES } else { 0 })
 }
 
 fn of_calls(tag: u32) -> Field {
@@ -78,6 +81,15 @@ fn of_calls(tag: u32) -> Field {
         3 => CallCodes,
         5 => Numbers(4),
         _ => Numbers(0),
+    }
+}
+
+/// The lowest bits are the [`crate::CallKind`]. An item of an array has only its values.
+fn of_call_code(code: u8) -> u64 {
+    match code & 7 {
+        0 | 3 => ENTRY_BYTES,
+        5 | 6 => 0,
+        _ => EXIT_BYTES,
     }
 }
 
@@ -102,10 +114,7 @@ impl Cost {
             match field(tag) {
                 // A list of numbers may also come one number at a time.
                 Numbers(kept) => self.add_numbers(content, |_| kept, most),
-                CallCodes => {
-                    let kept = |code| if matches!(code & 7, 5 | 6) { 0 } else { EVENT_BYTES };
-                    self.add_numbers(content, kept, most);
-                }
+                CallCodes => self.add_numbers(content, of_call_code, most),
                 _ if wire != WireType::LengthDelimited => self.decoded += NUMBER_BYTES,
                 Text => self.add(TEXT_BYTES + content.len() as u64),
                 Record(bytes, inner) => {
