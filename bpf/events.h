@@ -68,6 +68,7 @@ static __always_inline struct header new_header(enum event_kind kind, struct tas
 		.pid = pid_of(task),
 		.tid = tid_of(task),
 		.time = bpf_ktime_get_ns(),
+		.uid = task->cred->euid.val,
 	};
 }
 

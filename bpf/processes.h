@@ -10,7 +10,6 @@ static __always_inline void describe(struct task_event *event, enum event_kind k
 	*event = (struct task_event){
 		.header = new_header(kind, task),
 		.cpu_ns = task->se.sum_exec_runtime,
-		.uid = BPF_CORE_READ(task, cred, euid.val),
 	};
 	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
 }

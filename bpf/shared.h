@@ -60,6 +60,8 @@ struct header {
 	u32 tid;
 	u32 place; /* For a wait, a hash of ip and sp. Its low bit is set if the thread is runnable. */
 	u64 time;
+	u32 uid; /* The thread's effective user at that time, to whom the event belongs. */
+	u32 unused;
 };
 
 enum stack_status {
@@ -118,7 +120,6 @@ struct task_event {
 	u32 parent_pid;
 	u32 parent_tid;
 	u64 cpu_ns;
-	u64 uid;
 	u8 name[16];
 };
 

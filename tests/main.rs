@@ -25,6 +25,7 @@ mod topics {
     mod openmp;
     mod output_files;
     mod perfetto;
+    mod privacy;
     mod properties;
     mod recording;
     mod safety;

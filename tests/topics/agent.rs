@@ -1,6 +1,7 @@
 //! The agent, on a cgroup that is laid out as Slurm's are.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
@@ -15,8 +16,8 @@ use serde_json::json;
 
 use crate::{PROFILER, assert_contains, assert_near, calls, family, files_in, profile};
 
-const ANN: u32 = 61001;
-const BEN: u32 = 61002;
+pub const ANN: u32 = 61001;
+pub const BEN: u32 = 61002;
 
 pub fn job(cgroup: &Cgroup, id: u32, uid: u32, words: &[&str]) -> Command {
     let mut command =
@@ -64,11 +65,11 @@ pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
     }
 }
 
-fn start(profile: &Profile, cgroup: &Cgroup, flags: &str) -> Agent {
+pub fn start(profile: &Profile, cgroup: &Cgroup, flags: &str) -> Agent {
     Agent::start(&mut Agent::command(profile, &format!("--cgroup {} {flags}", cgroup.path())))
 }
 
-fn parts(profile: &Profile, job: &str) -> Vec<PathBuf> {
+pub fn parts(profile: &Profile, job: &str) -> Vec<PathBuf> {
     let hosts =
         fs::read_dir(profile.folder().join("jobs").join(job)).into_iter().flatten().flatten();
     let mut parts: Vec<_> = hosts
@@ -274,13 +275,71 @@ fn slow_oversized_and_too_many_requests_are_refused_and_capture_goes_on() {
 
     let mut silent: Vec<_> =
         (0..140).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
-    assert_eq!(status("GET /healthz HTTP/1.1\r\n\r\n"), 0);
     silent.iter_mut().for_each(|stream| drop(std::io::copy(stream, &mut std::io::sink())));
     agent.wait_for_metric(&["cpu_seconds_total", "\"1\""], |seconds| seconds > Some(1.0));
     assert!(
         agent.metric(&["refused_requests_total"]) > Some(140.0)
             && agent.metric(&["lost_events_total"]) == Some(0.0)
     );
+}
+
+/// More connections than the agent keeps open, each of which has sent `start` and reads nothing.
+fn crowd(agent: &Agent, uid: u32, start: &[u8]) -> Vec<TcpStream> {
+    let each = (0..300).map(|_| {
+        let mut stream = agent.connect_as(uid);
+        stream.write_all(start).ok();
+        stream
+    });
+    each.collect()
+}
+
+fn request(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\n\r\n")
+}
+
+#[test]
+fn no_client_keeps_another_from_being_served() {
+    let (profile, cgroup) = (profile(), Cgroup::default());
+    let agent = start(&profile, &cgroup, "");
+    let (short, long) =
+        (request("/debug/pprof/profile?seconds=1"), request("/debug/pprof/profile?seconds=60"));
+    wait_until("the agent is healthy", || agent.send(&request("/healthz")).0 == 200);
+    let scrape = |uid| ["/metrics", "/healthz"].map(|path| agent.send_as(uid, &request(path)).0);
+    let large = format!("GET /metrics HTTP/1.1\r\nX: {}", "x".repeat(8000));
+    let with_body = "GET /jobs HTTP/1.1\r\nContent-Length: 1000000\r\n\r\nx";
+    for start in ["", "GET /met", &large, with_body, &request("/jobs"), &long] {
+        // Ben was there first, and is slow to ask.
+        let mut early = agent.connect_as(BEN);
+        let _crowd = crowd(&agent, ANN, start.as_bytes());
+        let mut answer = String::new();
+        early.write_all(request("/jobs").as_bytes()).unwrap();
+        early.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200"), "{start:.20}: {answer}");
+        // Another program of Ann's own is served too.
+        assert_eq!([0, BEN, ANN].map(scrape), [[200; 2]; 3], "{start:.20}");
+    }
+    assert_eq!([ANN, BEN, 0].map(|uid| agent.send_as(uid, &short).0), [429, 200, 200]);
+    assert!((0..2000).any(|_| agent.send_as(ANN, &request("/metrics")).0 == 429));
+    assert_eq!([0, BEN].map(scrape), [[200; 2]; 2]);
+}
+
+#[test]
+fn handshakes_that_never_finish_keep_nobody_out() {
+    let (profile, cgroup) = (profile(), Cgroup::default());
+    let certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out chain \
+                   -subj /CN=agent -addext subjectAltName=IP:127.0.0.1";
+    run(Command::new("openssl").args(certify.split(' ')).current_dir(profile.scratch()))
+        .succeeded();
+    let agent = start(&profile, &cgroup, "--tls-cert chain --tls-key key");
+    // The second is the start of a record that announces 512 bytes of a handshake.
+    for (uid, start) in [(ANN, &[][..]), (ANN, &[22, 3, 1, 2, 0, 1]), (0, &[22, 3, 1, 2, 0, 1])] {
+        let _crowd = crowd(&agent, uid, start);
+        let fetched = run(Command::new("curl")
+            .args(["-sSf", "--noproxy", "*", "--cacert", "chain"])
+            .arg(format!("https://{}/metrics", agent.address))
+            .current_dir(profile.scratch()));
+        assert_contains(&fetched.succeeded().stdout, &["bpftrace_prof_agent_samples_total"]);
+    }
 }
 
 #[test]

@@ -194,8 +194,8 @@ fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
         profile(),
         [
             ("MY_API_TOKEN", "hunter2-hunter2"),
-            ("https_proxy", "http://ann:hunter2@proxy"),
-            ("PLAIN", "seen"),
+            ("NCCL_STORE", "http://ann:hunter2@proxy"),
+            ("OMP_PLAIN", "seen"),
         ],
     );
     let job = ["sh", "-c", "sleep 0.2; true", "--password=hunter2"];

@@ -8,6 +8,7 @@ use bprof_harness::{Agent, Cgroup, Running, run};
 
 use super::agent::{as_in_the_unit, job};
 use super::cgroups::{finish, record};
+use super::privacy::{assert_each_user_has_their_own_samples, users};
 use crate::{calls, family, is_guest, profile};
 
 fn assert_is_guest() {
@@ -35,6 +36,18 @@ fn all_covers_old_and_new_processes_on_cpus_whose_numbers_have_a_gap() {
         categories.rows.iter().any(|row| row["id"] == 1)
             && categories.rows.iter().all(|row| row["name"] != "kthreadd")
     );
+}
+
+#[test]
+#[ignore = "it runs in the QEMU guest"]
+fn all_gives_each_sample_to_the_user_who_ran_it() {
+    assert_is_guest();
+    let profile = profile();
+    let users = profile.share(&users());
+    let profiler = record(&profile, "--all --probes none --no-waits -F 99");
+    run(Command::new(users).arg("setuid").env("SLURM_JOB_ID", "7")).succeeded();
+    finish(profiler);
+    assert_each_user_has_their_own_samples(&profile);
 }
 
 #[test]

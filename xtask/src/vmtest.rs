@@ -43,7 +43,8 @@ pub const QUICK: &[&str] = &[
 ];
 
 /// These use the same workloads as the tests that run only in a guest, and compare no sampled times.
-const BUILD_FOR_WHOLE_NODE: [&str; 2] = ["compare::attaches_of_different", "harmless::a_bystander"];
+const BUILD_FOR_WHOLE_NODE: [&str; 3] =
+    ["compare::attaches_of_different", "harmless::a_bystander", "privacy::the_agents_figures"];
 
 /// Runs those tests here, and then in each guest, with the tests of a whole node.
 pub fn run(tests: &[&str]) -> Result<()> {

@@ -5,6 +5,8 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
+use nix::unistd::setfsuid;
+
 use crate::{Profile, Running, wait_until};
 
 /// It is killed when this is dropped.
@@ -36,9 +38,23 @@ impl Agent {
         Self { process, address }
     }
 
+    /// Opens a connection whose socket belongs to the user `uid`.
+    pub fn connect_as(&self, uid: u32) -> TcpStream {
+        // A new socket gets the file-system uid of the thread, and this changes no other thread's.
+        let own = setfsuid(uid.into());
+        let stream = TcpStream::connect(&self.address);
+        setfsuid(own);
+        stream.unwrap()
+    }
+
     /// Sends `request` as it is. Gives the status and the body, or 0 if the connection was closed with no answer.
     pub fn send(&self, request: &str) -> (u32, Vec<u8>) {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
+        self.send_as(0, request)
+    }
+
+    /// The same as the user `uid`.
+    pub fn send_as(&self, uid: u32, request: &str) -> (u32, Vec<u8>) {
+        let (mut stream, mut answer) = (self.connect_as(uid), Vec::new());
         stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut answer)).ok();
         let body = answer
             .windows(4)

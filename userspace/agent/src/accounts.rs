@@ -64,11 +64,11 @@ impl Accounts {
 
     fn charge(
         &mut self,
-        Usage { mut row, uid, mut cpus, shares, mut libraries, .. }: Usage,
+        Usage { mut row, mut cpus, shares, mut libraries, .. }: Usage,
         seen: Instant,
     ) {
         let mut id = row.job.clone().unwrap_or_default();
-        row.recording = uid.map(|uid| store::job_folder(&id, uid).display().to_string());
+        row.recording = row.uid.map(|uid| store::job_folder(&id, uid).display().to_string());
         if !id.is_empty()
             && (self.page_rows.len() < MAX_PAGE_JOBS || self.page_rows.contains_key(&id))
         {
@@ -76,7 +76,14 @@ impl Accounts {
         }
         if self.jobs.len() >= MAX_JOBS && !self.jobs.contains_key(&id) {
             (id, cpus, libraries) = ("other".into(), 0, BTreeSet::new());
-            row = Row { job: Some(id.clone()), user: None, account: None, recording: None, ..row };
+            row = Row {
+                job: Some(id.clone()),
+                user: None,
+                uid: None,
+                account: None,
+                recording: None,
+                ..row
+            };
         }
         let new = Account {
             row: Row::default(),

@@ -1,12 +1,10 @@
 //! The accounts in Prometheus's text format.
 
-use std::sync::atomic::Ordering;
-
 use bprof_analysis::Category;
 use nix::time::ClockId;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
-use crate::collector::Shared;
+use crate::accounts::Accounts;
 
 const JOB: &str = "slurm_job_id";
 /// A recorded counter, its metric, the factor to its base unit, and what it is.
@@ -23,26 +21,42 @@ const GPU_COUNTERS: [(&str, &str, f64, &str); 5] = [
     ("gpu_temperature", "gpu_temperature_celsius", 1.0, "A GPU's temperature."),
 ];
 
-/// It is made anew for each request, so a series ends when its job does.
-pub(crate) fn render(shared: &Shared) -> Result<String> {
-    let (accounts, registry) =
-        (shared.accounts.lock().clone(), Registry::new_custom(Some("bpftrace_prof".into()), None)?);
-    let counter = |name: &str, labels: &[&str], help: &str| {
+/// The families of series that make up one text.
+struct Families(Registry);
+
+impl Families {
+    fn new() -> Result<Self> {
+        Registry::new_custom(Some("bpftrace_prof".into()), None).map(Self)
+    }
+
+    fn counter(&self, name: &str, labels: &[&str], help: &str) -> Result<CounterVec> {
         let family = CounterVec::new(Opts::new(name, help), labels)?;
-        registry.register(Box::new(family.clone())).map(|()| family)
-    };
-    let gauge = |name: &str, labels: &[&str], help: &str| {
+        self.0.register(Box::new(family.clone())).map(|()| family)
+    }
+
+    fn gauge(&self, name: &str, labels: &[&str], help: &str) -> Result<GaugeVec> {
         let family = GaugeVec::new(Opts::new(name, help), labels)?;
-        registry.register(Box::new(family.clone())).map(|()| family)
-    };
-    let seconds = counter(
+        self.0.register(Box::new(family.clone())).map(|()| family)
+    }
+
+    fn text(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.0.gather())
+    }
+}
+
+/// The series of jobs and GPUs. They are made anew from the accounts, so a series ends when its job does.
+pub(crate) fn of_jobs(accounts: &Accounts) -> Result<String> {
+    let families = Families::new()?;
+    let seconds = families.counter(
         "cpu_seconds_total",
         &[JOB, "category"],
         "CPU time, estimated from samples. The id is empty outside jobs.",
     )?;
-    let cores = gauge("allocated_cores", &[JOB], "The CPUs that a job has on this node.")?;
-    let owners = gauge("job_info", &[JOB, "user", "account"], "A job's user and account.")?;
-    let libraries = gauge(
+    let cores =
+        families.gauge("allocated_cores", &[JOB], "The CPUs that a job has on this node.")?;
+    let owners =
+        families.gauge("job_info", &[JOB, "user", "account"], "A job's user and account.")?;
+    let libraries = families.gauge(
         "library_info",
         &[JOB, "category", "library"],
         "An MPI, OpenMP, GPU or math library that a job uses.",
@@ -68,17 +82,22 @@ pub(crate) fn render(shared: &Shared) -> Result<String> {
         }
     }
     for (recorded, name, factor, help) in GPU_COUNTERS {
-        let family = gauge(name, &["device"], help)?;
+        let family = families.gauge(name, &["device"], help)?;
         for ((_, device), value) in
             accounts.devices.iter().filter(|((counter, _), _)| counter == recorded)
         {
             family.with_label_values(&[device]).set(value * factor);
         }
     }
+    families.text()
+}
+
+/// The agent's own series, some of which change between two requests.
+pub(crate) fn of_agent(accounts: &Accounts, refused: u64) -> Result<String> {
+    let families = Families::new()?;
     let own_s = ClockId::CLOCK_PROCESS_CPUTIME_ID
         .now()
         .map_or(0.0, |time| std::time::Duration::from(time).as_secs_f64());
-    let refused = shared.refused_requests.load(Ordering::Relaxed);
     for (name, value, help) in [
         ("agent_cpu_seconds_total", own_s, "The CPU time of the agent's own threads."),
         (
@@ -104,7 +123,7 @@ pub(crate) fn render(shared: &Shared) -> Result<String> {
             "The requests and connections that it refused.",
         ),
     ] {
-        counter(name, &[], help)?.with_label_values(&[""; 0]).inc_by(value);
+        families.counter(name, &[], help)?.with_label_values(&[""; 0]).inc_by(value);
     }
     let resident = procfs::process::Process::myself()
         .and_then(|us| us.statm())
@@ -113,9 +132,9 @@ pub(crate) fn render(shared: &Shared) -> Result<String> {
         ("agent_resident_bytes", resident, "The agent's resident memory."),
         ("agent_recordings_bytes", accounts.recorded_bytes, "The size of this node's recordings."),
     ] {
-        gauge(name, &[], help)?.with_label_values(&[""; 0]).set(value as f64);
+        families.gauge(name, &[], help)?.with_label_values(&[""; 0]).set(value as f64);
     }
-    TextEncoder::new().encode_to_string(&registry.gather())
+    families.text()
 }
 
 #[cfg(test)]
@@ -126,7 +145,6 @@ mod tests {
     use bprof_recording::{Chunk, Header, Job, Process, Progress, Reading, Series, Thread};
 
     use super::*;
-    use crate::accounts::Accounts;
 
     /// The records are made up, since a test machine has no GPU and no 2,000 jobs.
     #[test]
@@ -148,12 +166,11 @@ mod tests {
             readings: vec![Reading { series: 0, time_ns: 1, value: 75.0 }],
             ..Chunk::default()
         };
-        let (shared, mut accounts) = (Shared::default(), Accounts::default());
+        let mut accounts = Accounts::default();
         accounts
             .add(&Run::of_chunk(chunk.into(), Filter::default()).unwrap(), 0, Duration::ZERO)
             .unwrap();
-        *shared.accounts.lock() = accounts.into();
-        let text = render(&shared).unwrap();
+        let text = of_jobs(&accounts).unwrap();
         assert!(text.contains("bpftrace_prof_gpu_busy_ratio{device=\"card0\"} 0.75\n"));
         assert_eq!(text.matches("category=\"mpi\"").count(), 1025);
         assert!(text.contains("slurm_job_id=\"other\""));

@@ -62,6 +62,16 @@ impl Drain<'_> {
     pub(crate) fn handle(&mut self, data: &[u8]) {
         let Some((header, event)) = bpf::decode(data) else { return };
         let (pid, tid, time) = (header.pid, header.tid, self.sink.time_of(header.time));
+        if let Some(ended) = self.tasks.note_user(&event, &header, time) {
+            if let Some(thread) = ended.thread {
+                self.waits.forget(thread);
+                self.budget.iter_mut().for_each(|budget| budget.close(thread));
+            }
+            if let Some(process) = ended.process {
+                self.workers.tracer.send(Tracing::Exited(process)).ok();
+                self.scan(ended.pid, Cause::CodeMapped);
+            }
+        }
         match event {
             Event::Call(call) => self.call(pid, tid, time, call),
             Event::Sample(stack) => {
@@ -116,11 +126,10 @@ impl Drain<'_> {
             Event::Fork(task) => self.fork(&task, time),
             Event::Exec { task, arguments, environment } => {
                 self.tasks.executed(
-                    (pid, task.uid as u32),
+                    pid,
                     name_of(&task),
                     &proc::split_strings(arguments),
                     &proc::split_strings(environment),
-                    time,
                 );
                 let thread = self.tasks.thread(pid, tid);
                 self.sink.lock().call(

@@ -29,5 +29,5 @@ pub use error::Error;
 pub use launch::{Invoker, Launch};
 pub use probes::{Listed, ProbeSet, Program, list as list_probes};
 pub use profiler::{Options, Profiler, Selection, Status, Unwind};
-pub use secrets::{redact_arguments, redact_variable};
+pub use secrets::{KnownSecrets, redact_arguments, redact_variable};
 pub use target::{Scope, describe_process, user_name};

@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::bpf::{Bpf, Settings};
 use crate::error::While;
+use crate::secrets::{KnownSecrets, Redactor};
 use crate::{Error, Launch, PerfEvent, ProbeSet, Scope, check, probes, session};
 
 const NICENESS: i32 = -10;
@@ -44,6 +45,8 @@ pub struct Options {
     pub label: String,
     /// Whether to hide what looks like a secret in command lines and environments.
     pub redact: bool,
+    /// The secrets in the environment of the user who typed the command.
+    pub secrets: KnownSecrets,
     /// The settings to note in the recording.
     pub settings: Vec<bprof_recording::Setting>,
     /// Whether to do only what is cheap enough to be always on: no source lines, and rare readings of counters.
@@ -136,9 +139,11 @@ impl<'a> Profiler<'a> {
     /// The same, with each chunk given to `output` on a thread of its own. Its failure ends the recording.
     pub fn stream(
         self,
-        output: impl FnMut(Chunk) -> io::Result<()> + Send,
+        mut output: impl FnMut(Chunk) -> io::Result<()> + Send,
         supervise: impl FnMut(Status) -> ControlFlow<()>,
     ) -> Result<(), Error> {
+        let redactor = Redactor::new(&self.options, &self.selection);
+        let output = move |chunk| output(redactor.redact(chunk));
         session::record(&self.bpf, &self.options, self.selection, output, supervise)
     }
 }

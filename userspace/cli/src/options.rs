@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use bprof_capture::{Invoker, Options, PerfEvent, Scope, Unwind};
+use bprof_capture::{Invoker, KnownSecrets, Options, PerfEvent, Scope, Unwind};
 use bprof_recording::Process;
 
 use crate::args::{Capture, Pids, Target};
@@ -32,6 +32,7 @@ pub fn options(args: &Capture, settings: &Settings, invoker: &Invoker) -> Result
         loops: settings.is_on(Key::LOOPS),
         label: settings.text(Key::LABEL).into(),
         redact: settings.is_on(Key::REDACT),
+        secrets: KnownSecrets::of_variables(invoker.variables()),
         settings: settings.to_record(),
         is_frugal: false,
         clock: None,

@@ -249,13 +249,14 @@ pub struct Process {
     /// Whether it stands for the run, as the first process and the first rank do.
     #[prost(bool, tag = "8")]
     pub is_principal: bool,
-    /// As `NAME=value`: a principal's whole environment, and another's OpenMP and GPU variables.
+    /// As `NAME=value`: a principal's variables, and another's OpenMP and GPU variables.
+    /// A value that is secret or has no bearing on performance is `[redacted]`.
     #[prost(string, repeated, tag = "9")]
     pub environment: Vec<String>,
     /// The pid of the process that created it.
     #[prost(uint32, tag = "10")]
     pub parent_pid: u32,
-    /// Its effective user when its latest program began.
+    /// Its effective user. A process that changes its user has a record, with its own id, for each.
     #[prost(uint32, optional, tag = "11")]
     pub uid: Option<u32>,
     /// That user's name, or else the number.

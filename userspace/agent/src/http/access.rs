@@ -1,8 +1,7 @@
-//! Who a client is: the token, TLS, and the user at the other end of a loopback connection.
+//! The token that requests must bear, and the certificate for TLS.
 
 use std::fs::File;
 use std::io::Read;
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -48,19 +47,4 @@ pub(super) fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
     let config = builder
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, private));
     Ok(Arc::new(config.map_err(|cause| bad(chain, &cause))?).into())
-}
-
-/// The owner of the client's socket, if that is on this machine and still open.
-pub(super) fn local_user([client, server]: [SocketAddr; 2]) -> Option<u32> {
-    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
-    let mut sockets = [procfs::net::tcp, procfs::net::tcp6]
-        .into_iter()
-        .flat_map(|list| list().unwrap_or_default());
-    // One that was closed has no inode, and is listed as root's.
-    sockets
-        .find(|socket| {
-            [socket.local_address, socket.remote_address].map(plain) == [client, server].map(plain)
-                && socket.inode != 0
-        })
-        .map(|socket| socket.uid)
 }

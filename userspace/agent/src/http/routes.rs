@@ -1,6 +1,5 @@
 //! What each request is answered with.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -8,58 +7,68 @@ use std::time::{Duration, Instant};
 use bprof_analysis::views::jobs::{self, By};
 use bprof_analysis::{Filter, Run};
 use bprof_recording::Process;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
 use http_body_util::Full;
-use hyper::body::{Body, Bytes, Incoming};
+use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Method, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
 
-use super::access;
+use super::clients::Client;
+use super::limits::{Caller, MAX_PROFILES, Pace, Profiles};
+use super::pool::Connection;
+use crate::accounts::Accounts;
 use crate::collector::{MAX_PROFILE, Shared};
 use crate::metrics;
 
-/// Requests may come this far apart for good, or this many at once.
-const SPACING: Duration = Duration::from_millis(50);
-const BURST: u32 = 100;
-const MAX_PROFILES: usize = 4;
+const PROFILE: &str = "/debug/pprof/profile";
+/// Each has its own rate limit, so a user's dashboard does not use up their scraper's.
+const PACED_ROUTES: [&str; 3] = ["/metrics", "/jobs", PROFILE];
 /// The capture hands over a chunk every second.
 const STALE: Duration = Duration::from_secs(15);
 const TEXT: &str = "text/plain; charset=utf-8";
 
+/// A body in two parts, the first of which many answers may share.
+type Content = Chain<Bytes, Bytes>;
+type Refusal = (StatusCode, String);
 /// A content type and a body.
-type Answer = Result<(&'static str, Vec<u8>), (StatusCode, String)>;
+type Answer = Result<(&'static str, Content), Refusal>;
+
+/// The long texts, which are made once for each state of the accounts however many clients ask.
+#[derive(Clone)]
+struct Rendered {
+    accounts: Arc<Accounts>,
+    series: Bytes,
+    jobs: Bytes,
+}
 
 pub(super) struct Routes {
     pub(super) shared: Arc<Shared>,
     token: Option<String>,
-    /// When the requests so far would have come, had they been spaced. Those without the token have their own.
-    paced_until: Mutex<[Instant; 2]>,
-    profiles: Semaphore,
+    pace: Mutex<Pace>,
+    profiles: Mutex<Profiles>,
+    rendered: Mutex<Option<Rendered>>,
 }
 
 impl Routes {
     pub(super) fn new(shared: Arc<Shared>, token: Option<String>) -> Self {
-        Self {
-            shared,
-            token,
-            paced_until: Mutex::new([Instant::now(); 2]),
-            profiles: Semaphore::new(MAX_PROFILES),
-        }
+        let (pace, profiles, rendered) = Default::default();
+        Self { shared, token, pace, profiles, rendered }
     }
 
     pub(super) async fn answer(
         &self,
         request: Request<Incoming>,
-        ends: [SocketAddr; 2],
-    ) -> Response<Full<Bytes>> {
-        let (status, kind, body) = match self.route(&request, ends).await {
+        connection: &Connection,
+    ) -> Response<Full<Content>> {
+        let (status, kind, body) = match self.route(&request, connection).await {
             Ok((kind, body)) => (StatusCode::OK, kind, body),
-            Err((status, message)) => (status, TEXT, (message + "\n").into()),
+            Err((status, message)) => (status, TEXT, whole(message + "\n")),
         };
         self.shared.refused_requests.fetch_add(status.is_client_error().into(), Ordering::Relaxed);
-        let mut response = Response::new(Full::from(body));
+        let mut response = Response::new(Full::new(body));
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         response.headers_mut().extend(
@@ -69,7 +78,7 @@ impl Routes {
         response
     }
 
-    async fn route(&self, request: &Request<Incoming>, ends: [SocketAddr; 2]) -> Answer {
+    async fn route(&self, request: &Request<Incoming>, connection: &Connection) -> Answer {
         let given = request
             .headers()
             .get(AUTHORIZATION)
@@ -83,8 +92,12 @@ impl Routes {
             .zip(given)
             .is_some_and(|(token, given)| token.as_bytes().ct_eq(given.as_bytes()).into());
         let refuse = |status, message: &str| Err((status, message.into()));
-        match request.uri().path() {
-            _ if !self.is_paced(has_token) => {
+        let (caller, path) =
+            (Caller { client: connection.client, has_token }, request.uri().path());
+        let route = PACED_ROUTES.into_iter().find(|&route| route == path).unwrap_or_default();
+        match path {
+            // An answer about health costs no more than a refusal would.
+            _ if path != "/healthz" && !self.pace.lock().admits(caller, route, Instant::now()) => {
                 refuse(StatusCode::TOO_MANY_REQUESTS, "the limit is 20 requests a second")
             }
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
@@ -94,7 +107,7 @@ impl Routes {
                 refuse(StatusCode::PAYLOAD_TOO_LARGE, "a request has no body")
             }
             "/healthz" if self.shared.last_chunk.lock().is_some_and(|at| at.elapsed() < STALE) => {
-                Ok((TEXT, "ok\n".into()))
+                Ok((TEXT, whole("ok\n")))
             }
             "/healthz" => refuse(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -103,14 +116,10 @@ impl Routes {
             _ if self.token.is_some() && !has_token => {
                 refuse(StatusCode::UNAUTHORIZED, "send the header `Authorization: Bearer TOKEN`")
             }
-            "/metrics" => Ok((
-                "text/plain; version=0.0.4; charset=utf-8",
-                metrics::render(&self.shared).map_err(failed)?.into(),
-            )),
-            "/jobs" => self.jobs(),
-            "/debug/pprof/profile" => {
-                let user = if has_token { Some(0) } else { access::local_user(ends) };
-                self.profile(request.uri().query().unwrap_or_default(), user).await
+            "/metrics" => self.metrics(),
+            "/jobs" => Ok(("application/json", whole(self.rendered()?.jobs))),
+            PROFILE => {
+                self.profile(request.uri().query().unwrap_or_default(), caller, connection).await
             }
             _ => refuse(
                 StatusCode::NOT_FOUND,
@@ -119,15 +128,18 @@ impl Routes {
         }
     }
 
-    fn is_paced(&self, has_token: bool) -> bool {
-        let (until, now) = (&mut self.paced_until.lock()[usize::from(has_token)], Instant::now());
-        let is_paced = *until < now + BURST * SPACING;
-        *until = if is_paced { now.max(*until) + SPACING } else { *until };
-        is_paced
+    fn metrics(&self) -> Answer {
+        let Rendered { accounts, series, .. } = self.rendered()?;
+        let refused = self.shared.refused_requests.load(Ordering::Relaxed);
+        let own = metrics::of_agent(&accounts, refused).map_err(failed)?;
+        Ok(("text/plain; version=0.0.4; charset=utf-8", series.chain(own.into())))
     }
 
-    fn jobs(&self) -> Answer {
-        let accounts = self.shared.accounts.lock().clone();
+    fn rendered(&self) -> Result<Rendered, Refusal> {
+        let (accounts, mut last) = (self.shared.accounts.lock().clone(), self.rendered.lock());
+        if let Some(last) = last.as_ref().filter(|last| Arc::ptr_eq(&last.accounts, &accounts)) {
+            return Ok(last.clone());
+        }
         let rows = accounts
             .jobs
             .values()
@@ -136,14 +148,13 @@ impl Routes {
         let notes = Vec::from_iter((accounts.lost_events > 0).then(|| {
             format!("The agent has lost {} events since it started.", accounts.lost_events)
         }));
-        Ok((
-            "application/json",
-            serde_json::to_vec(&jobs::ranked(rows, By::Job, notes)).map_err(failed)?,
-        ))
+        let jobs = serde_json::to_vec(&jobs::ranked(rows, By::Job, notes)).map_err(failed)?.into();
+        let series = metrics::of_jobs(&accounts).map_err(failed)?.into();
+        Ok(last.insert(Rendered { accounts, series, jobs }).clone())
     }
 
-    /// Only root sees the stacks of other users.
-    async fn profile(&self, query: &str, user: Option<u32>) -> Answer {
+    /// Only root and the bearer of the token see the stacks of other users.
+    async fn profile(&self, query: &str, caller: Caller, connection: &Connection) -> Answer {
         let parameter = |name: &str| {
             query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
@@ -151,34 +162,55 @@ impl Routes {
         let length = seconds
             .filter(|length| !length.is_zero() && *length <= MAX_PROFILE)
             .ok_or((StatusCode::BAD_REQUEST, "give seconds from 1 to 60".into()))?;
-        let user = user.ok_or((
-            StatusCode::FORBIDDEN,
-            "your user is not known; start the agent with --token-file".into(),
-        ))?;
-        let _place = self.profiles.try_acquire().map_err(|_| {
-            (StatusCode::TOO_MANY_REQUESTS, format!("the limit is {MAX_PROFILES} profiles at once"))
-        })?;
-        tokio::time::sleep(length).await;
-        let wants = |process: &Process| {
-            (user == 0 || process.uid == Some(user))
-                && parameter("job")
-                    .is_none_or(|id| process.job.as_ref().is_some_and(|job| job.id == id))
+        let user = match caller {
+            Caller { has_token: true, .. } => 0,
+            Caller { client: Client::User(uid), .. } => uid,
+            Caller { client: Client::Address(_), .. } => {
+                let message = "your user is not known; start the agent with --token-file";
+                return Err((StatusCode::FORBIDDEN, message.into()));
+            }
         };
-        let live = self.shared.live.lock();
-        // Chunks are a little over a second apart.
-        let excerpt =
-            live.excerpt(live.now().since((length + Duration::from_millis(500)).into()), wants);
-        drop(live);
-        let mut bytes = Vec::new();
-        bprof_output::pprof::write(
-            &Run::of_chunk(excerpt, Filter::default()).map_err(failed)?,
-            &mut bytes,
-        )
-        .map_err(failed)?;
-        Ok(("application/octet-stream", bytes))
+        let place = self.profiles.lock().reserve(caller).ok_or_else(|| {
+            let message = format!("the limit is {MAX_PROFILES} profiles at once for each client");
+            (StatusCode::TOO_MANY_REQUESTS, message)
+        })?;
+        // The place is taken until the profile is both made and read, since it takes memory till then.
+        connection.keep(place.clone());
+        tokio::time::sleep(length).await;
+        let (shared, job) = (self.shared.clone(), parameter("job").map(String::from));
+        let made = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            make_profile(&shared, length, user, job.as_deref())
+        });
+        Ok(("application/octet-stream", whole(made.await.map_err(failed)??)))
     }
 }
 
-fn failed(cause: impl ToString) -> (StatusCode, String) {
+/// The last samples of a user, or of all for root, in pprof's format.
+fn make_profile(
+    shared: &Shared,
+    length: Duration,
+    user: u32,
+    job: Option<&str>,
+) -> Result<Vec<u8>, Refusal> {
+    let wants = |process: &Process| {
+        (user == 0 || process.uid == Some(user))
+            && job.is_none_or(|id| process.job.as_ref().is_some_and(|job| job.id == id))
+    };
+    let live = shared.live.lock();
+    // Chunks are a little over a second apart.
+    let excerpt =
+        live.excerpt(live.now().since((length + Duration::from_millis(500)).into()), wants);
+    drop(live);
+    let (run, mut bytes) = (Run::of_chunk(excerpt, Filter::default()).map_err(failed)?, Vec::new());
+    bprof_output::pprof::write(&run, &mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
+
+fn whole(body: impl Into<Bytes>) -> Content {
+    body.into().chain(Bytes::new())
+}
+
+fn failed(cause: impl ToString) -> Refusal {
     (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
 }

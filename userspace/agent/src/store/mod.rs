@@ -4,9 +4,9 @@ mod part;
 mod shelf;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -74,6 +74,8 @@ impl<'a> Store<'a> {
         }
         make_folder(&config.folder)?;
         let root = config.folder.canonicalize()?;
+        // The figures name every user's jobs, so they are root's alone until root opens this folder.
+        DirBuilder::new().recursive(true).mode(0o700).create(root.join(ledger::FOLDER))?;
         let pages = root.join(ledger::FOLDER).join(&host);
         make_folder(&pages)?;
         let lock =
@@ -148,7 +150,7 @@ impl<'a> Store<'a> {
         }
     }
 
-    /// Replaces the present page of figures.
+    /// Replaces the present page of figures. Whoever may read the folder of all pages may read it.
     pub(crate) fn write_page(&mut self, page: &Page) {
         if page.rows.is_empty() {
             return;
@@ -160,10 +162,14 @@ impl<'a> Store<'a> {
         );
         let write = || {
             fs::write(&draft, serde_json::to_vec(page)?)?;
-            fs::set_permissions(&draft, fs::Permissions::from_mode(0o644))?;
+            let readers = self.root.join(ledger::FOLDER).metadata()?;
+            if readers.mode() & 0o040 != 0 && readers.gid() != draft.metadata()?.gid() {
+                chown(&draft, None, Some(readers.gid()))?;
+            }
+            fs::set_permissions(&draft, fs::Permissions::from_mode(readers.mode() & 0o644))?;
             fs::rename(&draft, path)
         };
-        let written = write();
+        let written = write().inspect_err(|_| drop(fs::remove_file(&draft)));
         self.succeeded(written);
     }
 

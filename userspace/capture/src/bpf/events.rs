@@ -47,6 +47,18 @@ pub(crate) enum Event<'a> {
     Text(&'a [u8]),
 }
 
+impl Event<'_> {
+    /// The pid and tid of the selected thread that was running as the header's user.
+    pub(crate) fn runner(&self, header: &types::header) -> Option<(u32, u32)> {
+        match self {
+            // The header describes the child, which has its creator's user.
+            Self::Fork(task) => Some((task.parent_pid, task.parent_tid)),
+            Self::Moved | Self::Step => None,
+            _ => Some((header.pid, header.tid)),
+        }
+    }
+}
+
 /// An entry or an exit, or something that goes with one.
 pub(crate) struct CallEvent {
     pub(crate) kind: CallKind,

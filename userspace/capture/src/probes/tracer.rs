@@ -176,10 +176,10 @@ impl Tracer<'_> {
                 Cause::Attached | Cause::CodeMapped => {}
             }
             // What a child inherits is most often replaced at once, by exec.
-            if cause != Cause::Forked {
+            if cause != Cause::Forked && image.has_same_user() {
                 self.record_loads(traced, image.process, &space);
             }
-            if image.is_principal {
+            if image.is_principal && image.has_same_user() {
                 traced.maps = proc::file_maps(image.pid, image.process)
                     .unwrap_or(std::mem::take(&mut traced.maps));
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 use bprof_recording::Process;
 
 use super::job::Jobs;
-use crate::{proc, redact_arguments, redact_variable};
+use crate::{KnownSecrets, proc, redact_arguments, redact_variable};
 
 /// The variables that hold the rank and the number of ranks. Slurm's are last, because all the
 /// ranks that mpirun starts inside a job step inherit the same ones.
@@ -73,15 +73,24 @@ impl Describer {
             status.as_ref().map_or((0, None), |status| (status.ppid as u32, Some(status.euid)));
         let reader = proc::live_threads(process.pid).first().copied().unwrap_or(process.pid);
         let name = status.map_or("[unknown]".into(), |status| status.name);
-        self.describe(
-            process,
-            &name,
-            &proc::strings(reader, "cmdline"),
-            &proc::strings(reader, "environ"),
-        );
+        let mut strings = ["cmdline", "environ"].map(|entry| proc::strings(reader, entry));
+        // If the user has changed meanwhile, these may be the next user's.
+        if proc::status(process.pid).is_some_and(|status| Some(status.euid) != process.uid) {
+            strings = Default::default();
+        }
+        self.describe(process, &name, &strings[0], &strings[1]);
     }
 
-    /// Finds the job of `process` again.
+    /// Makes the record with id `new` a principal wherever the one with id `old` was.
+    pub(crate) fn replace_principal(&mut self, old: u32, new: u32) {
+        for principal in [&mut self.first, &mut self.first_rank].into_iter().flatten() {
+            if *principal == old {
+                *principal = new;
+            }
+        }
+    }
+
+    /// Finds the job and the user's name of `process` again.
     pub(crate) fn place(&mut self, process: &mut Process) {
         self.jobs.identify(process, &proc::strings(process.pid, "environ"));
     }
@@ -106,7 +115,9 @@ impl Describer {
         });
         process.environment = hidden.collect();
         if self.redact {
+            process.name = redact_variable("", &process.name);
             process.arguments = redact_arguments(&process.arguments);
+            KnownSecrets::of_entries(environment).hide_in_process(process);
         }
     }
 }

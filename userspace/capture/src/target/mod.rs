@@ -24,10 +24,11 @@ pub(crate) use tasks::Tasks;
 
 use crate::files::AddressSpace;
 
-/// A process while it runs one program: exec makes a new image.
+/// A process while it runs one program as one user. An exec or a change of user makes a new image.
 pub(crate) struct Image {
     pub(crate) process: ProcessId,
     pub(crate) pid: u32,
+    pub(crate) uid: Option<u32>,
     pub(crate) is_launcher: bool,
     pub(crate) is_principal: bool,
     /// Its mappings when last read, which outlive the process.

@@ -1,4 +1,7 @@
 //! Keeps track of which process and thread each pid and tid stands for now.
+//!
+//! A record of a process or a thread has one user for its whole life. When a thread's effective
+//! user changes, its record ends and another begins, under the new user's record of the process.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -9,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Image;
 use super::identity::{Describer, is_runtime_variable};
+use crate::bpf::{Event, types};
 use crate::proc;
 use crate::sink::Sink;
 
@@ -17,11 +21,49 @@ const LINGER: Nanos = Nanos(2_000_000_000);
 
 const PLACE_EVERY: Nanos = Nanos(200_000_000);
 
+/// A process that has not exited.
+struct LiveProcess {
+    /// The record of the user whom one of its threads became last.
+    record: Process,
+    image: Arc<Image>,
+    /// The records of the other users who have run its present program.
+    other_users: Vec<Process>,
+    /// Whether it is the command that we launch, and has yet to exec. It then runs our own code.
+    is_ours: bool,
+}
+
+impl LiveProcess {
+    fn records(&self) -> impl Iterator<Item = &Process> {
+        std::iter::once(&self.record).chain(&self.other_users)
+    }
+}
+
+/// A thread's present record, and whose that is.
+struct KnownThread {
+    record: Thread,
+    uid: Option<u32>,
+}
+
+/// The records of a process that a change of user has ended, if any.
+pub(crate) struct Ended {
+    pub(crate) pid: u32,
+    pub(crate) thread: Option<ThreadId>,
+    /// Present if the process has a new [`Image`], whose mappings are yet to be recorded.
+    pub(crate) process: Option<ProcessId>,
+}
+
+impl Image {
+    /// Whether what `/proc` has just said of its pid is still about its user.
+    pub(crate) fn has_same_user(&self) -> bool {
+        proc::status(self.pid).is_none_or(|status| Some(status.euid) == self.uid)
+    }
+}
+
 /// The live processes and threads. Each change is recorded as it is made.
 pub(crate) struct Tasks<'a> {
     sink: &'a Sink,
-    processes: FxHashMap<u32, (Process, Arc<Image>)>,
-    threads: FxHashMap<u32, Thread>,
+    processes: FxHashMap<u32, LiveProcess>,
+    threads: FxHashMap<u32, KnownThread>,
     /// The threads whose allowed CPUs were read since some time.
     placed: (FxHashSet<u32>, Nanos),
     describer: Describer,
@@ -37,31 +79,104 @@ impl<'a> Tasks<'a> {
 
     /// Those of all live processes.
     pub(crate) fn images(&self) -> Vec<Arc<Image>> {
-        self.processes.values().map(|(_, image)| image.clone()).collect()
+        self.processes.values().map(|live| live.image.clone()).collect()
     }
 
     /// The image of `pid`. One that is new to us is read from `/proc`.
     pub(crate) fn image(&mut self, pid: u32) -> Arc<Image> {
-        if let Some((_, image)) = self.processes.get(&pid) {
-            return image.clone();
+        if let Some(live) = self.processes.get(&pid) {
+            return live.image.clone();
         }
         let mut process = self.new_process(pid, Process::default());
         self.describer.describe_running(&mut process);
-        self.set_process(process)
+        let is_ours = process.parent_pid == std::process::id();
+        self.set_process(process, Vec::new(), is_ours)
+    }
+
+    /// Gives the thread that caused `event` a live record of the user whom it ran as then.
+    /// Call it before the event is recorded.
+    pub(crate) fn note_user(
+        &mut self,
+        event: &Event<'_>,
+        header: &types::header,
+        time: Nanos,
+    ) -> Option<Ended> {
+        let ((pid, tid), uid) = (event.runner(header)?, header.uid);
+        let known = self.threads.get(&tid);
+        if known.is_some_and(|thread| thread.uid == Some(uid))
+            && !matches!(event, Event::Exec { .. })
+        {
+            return None;
+        }
+        let old = known.map(|thread| thread.record.clone());
+        let (was_known, before) = (self.processes.contains_key(&pid), self.image(pid));
+        if before.uid != Some(uid) {
+            self.change_user(pid, uid);
+        }
+        let now = self.image(pid).process;
+        let mut ended = Ended {
+            pid,
+            thread: None,
+            process: Some(before.process).filter(|&process| process != now),
+        };
+        let start = if old.is_some() { time } else { Nanos(0) };
+        // An exec renames its thread before it is reported itself.
+        let may_be_exec = matches!(event, Event::Exec { .. } | Event::Rename(_));
+        match old.filter(|old| old.end_ns.is_none()) {
+            Some(old) if old.process == now.0 => {
+                self.threads.entry(tid).and_modify(|thread| thread.uid = Some(uid));
+            }
+            Some(old) => {
+                ended.thread = Some(ThreadId(old.id));
+                self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
+                self.add_thread((now, Some(uid)), tid, old.name, time, 0);
+            }
+            None if may_be_exec && was_known && tid == pid => {
+                self.end_threads(pid, time);
+                self.found(pid, tid, time);
+            }
+            None => _ = self.found(pid, tid, start),
+        }
+        Some(ended)
+    }
+
+    /// Makes the record of `uid` the present one of a live process.
+    fn change_user(&mut self, pid: u32, uid: u32) {
+        let Some(LiveProcess { record, image, mut other_users, is_ours }) =
+            self.processes.remove(&pid)
+        else {
+            return;
+        };
+        let earlier = other_users.extract_if(.., |other| other.uid == Some(uid)).next();
+        let mut next = if is_ours || record.uid.is_none() {
+            // No other user has run anything in it.
+            Process { uid: Some(uid), ..record }
+        } else {
+            // The command line and the environment stay with the user who gave them.
+            let (arguments, environment, is_principal) = Default::default();
+            let like =
+                Process { uid: Some(uid), arguments, environment, is_principal, ..record.clone() };
+            other_users.push(record);
+            earlier.unwrap_or_else(|| self.new_process(pid, like))
+        };
+        self.describer.place(&mut next);
+        let space = image.space.lock().clone();
+        *self.set_process(next, other_users, is_ours).space.lock() = space;
     }
 
     /// The id of thread `tid`. One that is new to us is read from `/proc`.
     pub(crate) fn thread(&mut self, pid: u32, tid: u32) -> ThreadId {
         self.threads
             .get(&tid)
-            .map(|thread| ThreadId(thread.id))
+            .map(|thread| ThreadId(thread.record.id))
             .unwrap_or_else(|| self.found(pid, tid, Nanos(0)))
     }
 
     /// Adds a thread that was running before it was selected, at `time`.
     pub(crate) fn found(&mut self, pid: u32, tid: u32, time: Nanos) -> ThreadId {
+        let image = self.image(pid);
         self.add_thread(
-            pid,
+            (image.process, image.uid),
             tid,
             proc::status(tid).map(|status| status.name).unwrap_or_default(),
             time,
@@ -71,15 +186,14 @@ impl<'a> Tasks<'a> {
 
     /// The live processes with this name.
     pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = &Process> {
-        self.processes
-            .values()
-            .map(|(process, _)| process)
-            .filter(move |process| process.name == name)
+        self.processes.values().map(|live| &live.record).filter(move |process| process.name == name)
     }
 
     /// Notes a process's new cgroup. Returns whether the process is one of ours.
     pub(crate) fn moved(&mut self, pid: u32) -> bool {
-        let Some((process, _)) = self.processes.get_mut(&pid) else { return false };
+        let Some(LiveProcess { record: process, .. }) = self.processes.get_mut(&pid) else {
+            return false;
+        };
         let before = process.job.clone();
         self.describer.place(process);
         self.sink
@@ -94,7 +208,7 @@ impl<'a> Tasks<'a> {
     pub(crate) fn live_thread(&mut self, pid: u32, tid: u32) -> Option<ThreadId> {
         self.threads
             .get(&tid)
-            .is_none_or(|thread| thread.end_ns.is_none())
+            .is_none_or(|thread| thread.record.end_ns.is_none())
             .then(|| self.thread(pid, tid))
     }
 
@@ -107,58 +221,57 @@ impl<'a> Tasks<'a> {
         time: Nanos,
     ) {
         // A thread that was created during the attach is both listed and reported.
-        if self.threads.get(&tid).is_some_and(|thread| {
+        if self.threads.get(&tid).is_some_and(|KnownThread { record: thread, .. }| {
             thread.end_ns.is_none()
                 && thread.creator_tid == 0
                 && (thread.start_ns == 0 || thread.start_ns >= time.0)
         }) {
             return;
         }
+        let space = self.image(parent).space.lock().clone();
+        let (live, creator) = (&self.processes[&parent], self.threads.get(&creator_tid));
+        let of_creator =
+            creator.and_then(|creator| live.records().find(|record| record.uid == creator.uid));
+        let record = of_creator.unwrap_or(&live.record);
+        let mut owner = (ProcessId(record.id), record.uid);
         if pid != parent {
-            let space = self.image(parent).space.lock().clone();
-            let inherited = self.processes.get(&parent).map(|(process, _)| {
-                let environment = process
-                    .environment
-                    .iter()
-                    .filter(|entry| is_runtime_variable(entry))
-                    .cloned()
-                    .collect();
-                Process { environment, is_principal: false, ..process.clone() }
-            });
-            let process = self
-                .new_process(pid, Process { parent_pid: parent, ..inherited.unwrap_or_default() });
-            *self.set_process(process).space.lock() = space;
+            let inherited = record.environment.iter().filter(|entry| is_runtime_variable(entry));
+            let like = Process {
+                parent_pid: parent,
+                environment: inherited.cloned().collect(),
+                is_principal: false,
+                ..record.clone()
+            };
+            let process = self.new_process(pid, like);
+            let image = self.set_process(process, Vec::new(), false);
+            *image.space.lock() = space;
+            owner.0 = image.process;
         }
-        self.add_thread(pid, tid, name, time, creator_tid);
+        self.add_thread(owner, tid, name, time, creator_tid);
     }
 
+    /// Describes a process's new program. [`Self::note_user`] has settled its user and its threads.
     pub(crate) fn executed(
         &mut self,
-        (pid, uid): (u32, u32),
+        pid: u32,
         name: String,
         arguments: &[OsString],
         environment: &[OsString],
-        time: Nanos,
     ) {
-        let id = self.image(pid).process;
-        let (parent_pid, job) = self
-            .processes
-            .get(&pid)
-            .map_or((0, None), |(process, _)| (process.parent_pid, process.job.clone()));
+        let Some(live) = self.processes.get(&pid) else { return };
+        let Process { id, parent_pid, uid, ref job, .. } = live.record;
+        // The new program stands for the run if the one before it did, whoever ran that.
+        for earlier in live.records().filter(|record| record.is_principal && record.id != id) {
+            self.describer.replace_principal(earlier.id, id);
+            let earlier = Process { is_principal: false, ..earlier.clone() };
+            self.sink.lock().records().processes.push(earlier);
+        }
         let mut process =
-            Process { id: id.0, pid, parent_pid, uid: Some(uid), job, ..Process::default() };
+            Process { id, pid, parent_pid, uid, job: job.clone(), ..Process::default() };
         self.describer.describe(&mut process, &name, arguments, environment);
-        self.set_process(process);
-        // A thread other than the main one that calls exec takes over the main one's tid.
-        if self.threads.get(&pid).is_none_or(|main| main.end_ns.is_some()) {
-            let others = self
-                .threads
-                .values()
-                .filter(|thread| thread.process == id.0 && thread.end_ns.is_none());
-            for tid in others.map(|thread| thread.tid).collect::<Vec<_>>() {
-                self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
-            }
-            self.add_thread(pid, pid, name, time, 0);
+        self.set_process(process, Vec::new(), false);
+        if self.threads.get(&pid).is_some_and(|main| main.record.name != name) {
+            self.renamed(pid, name);
         }
     }
 
@@ -169,7 +282,7 @@ impl<'a> Tasks<'a> {
         }
         if self.placed.0.insert(tid)
             && let Some(cpus) = proc::allowed_cpus(tid)
-            && self.threads.get(&tid).is_some_and(|thread| thread.allowed_cpus != cpus)
+            && self.threads.get(&tid).is_some_and(|thread| thread.record.allowed_cpus != cpus)
         {
             self.change_thread(tid, |thread| thread.allowed_cpus = cpus);
         }
@@ -184,17 +297,18 @@ impl<'a> Tasks<'a> {
             thread.end_ns = Some(time.0);
             thread.cpu_ns = (thread.creator_tid > 0).then_some(cpu_ns);
         });
-        self.threads.get(&tid).map(|thread| ThreadId(thread.id))
+        self.threads.get(&tid).map(|thread| ThreadId(thread.record.id))
     }
 
     /// Forgets a process. Two threads that exit together may both report that they were the last.
     pub(crate) fn process_exited(&mut self, pid: u32) -> Option<ProcessId> {
-        self.processes.remove(&pid).map(|(_, image)| image.process)
+        self.processes.remove(&pid).map(|live| live.image.process)
     }
 
     pub(crate) fn forget_exited_threads(&mut self, now: Nanos) {
-        self.threads
-            .retain(|_, thread| thread.end_ns.is_none_or(|end| now.since(Nanos(end)) < LINGER));
+        self.threads.retain(|_, thread| {
+            thread.record.end_ns.is_none_or(|end| now.since(Nanos(end)) < LINGER)
+        });
     }
 
     fn new_process(&mut self, pid: u32, like: Process) -> Process {
@@ -202,40 +316,58 @@ impl<'a> Tasks<'a> {
         Process { id: self.process_count - 1, pid, ..like }
     }
 
-    fn set_process(&mut self, process: Process) -> Arc<Image> {
-        let Process { id, pid, is_launcher, is_principal, .. } = process;
+    fn set_process(
+        &mut self,
+        process: Process,
+        other_users: Vec<Process>,
+        is_ours: bool,
+    ) -> Arc<Image> {
+        let Process { id, pid, uid, is_launcher, is_principal, .. } = process;
         let image = Arc::new(Image {
             process: ProcessId(id),
             pid,
+            uid,
             is_launcher,
             is_principal,
             space: Mutex::default(),
         });
         self.sink.lock().records().processes.push(process.clone());
-
-        self.processes.insert(pid, (process, image.clone()));
+        let live = LiveProcess { record: process, image: image.clone(), other_users, is_ours };
+        self.processes.insert(pid, live);
         image
     }
 
     fn add_thread(
         &mut self,
-        pid: u32,
+        (ProcessId(process), uid): (ProcessId, Option<u32>),
         tid: u32,
         name: String,
         start: Nanos,
         creator_tid: u32,
     ) -> ThreadId {
-        let (id, process) = (self.thread_count, self.image(pid).process.0);
+        let id = self.thread_count;
         self.thread_count += 1;
         let thread =
             Thread { id, process, tid, name, start_ns: start.0, creator_tid, ..Thread::default() };
         self.sink.lock().records().threads.push(thread.clone());
-        self.threads.insert(tid, thread);
+        self.threads.insert(tid, KnownThread { record: thread, uid });
         ThreadId(id)
     }
 
+    /// Ends every thread of a process. One other than the main thread that calls exec takes over the
+    /// main thread's tid, and no exit is reported for its own.
+    fn end_threads(&mut self, pid: u32, time: Nanos) {
+        let Some(live) = self.processes.get(&pid) else { return };
+        let threads = self.threads.values().map(|thread| &thread.record).filter(|thread| {
+            thread.end_ns.is_none() && live.records().any(|record| record.id == thread.process)
+        });
+        for tid in threads.map(|thread| thread.tid).collect::<Vec<_>>() {
+            self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
+        }
+    }
+
     fn change_thread(&mut self, tid: u32, change: impl FnOnce(&mut Thread)) {
-        if let Some(thread) = self.threads.get_mut(&tid) {
+        if let Some(KnownThread { record: thread, .. }) = self.threads.get_mut(&tid) {
             change(thread);
             self.sink.lock().records().threads.push(thread.clone());
         }

@@ -75,8 +75,15 @@ pub fn compute(folders: &[PathBuf], since_unix_s: f64, by: By) -> Result<Table<R
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let entries = fs::read_dir(folder)
-        .map_err(|cause| Error::Usage { path: folder.into(), cause: cause.to_string() })?;
+    let entries = fs::read_dir(folder).map_err(|cause| {
+        let cause = match cause.kind() {
+            io::ErrorKind::PermissionDenied => {
+                "only root may read them until root opens that folder with chmod; use sudo".into()
+            }
+            _ => cause.to_string(),
+        };
+        Error::Usage { path: folder.into(), cause }
+    })?;
     let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     Ok(paths)

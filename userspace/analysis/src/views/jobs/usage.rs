@@ -15,13 +15,11 @@ use crate::{Category, Run};
 pub struct Usage {
     /// Its figures.
     pub row: Row,
-    /// The uid of its user.
-    pub uid: Option<u32>,
     /// The CPUs that it has there, or 0 if that is not known.
     pub cpus: u32,
-    /// Its CPU time by category.
+    /// Its CPU time by category, whoever ran it.
     pub shares: Shares,
-    /// The file names of the MPI, OpenMP, GPU and math libraries that it maps.
+    /// The file names of the MPI, OpenMP, GPU and math libraries that its user maps.
     pub libraries: BTreeSet<(Category, Arc<str>)>,
     pub(super) node: usize,
 }
@@ -65,7 +63,7 @@ pub fn usage(run: &Run) -> Vec<Usage> {
     let each = members.into_iter().map(|((node, id), members)| {
         let records =
             || members.iter().map(|&index| &run.processes[index].record).filter(|_| id.is_some());
-        let owner = records().min_by_key(|record| record.uid == Some(0));
+        let owner = records().min_by_key(|record| record.uid.is_none_or(|uid| uid == 0));
         let cpus =
             records().filter_map(|record| Some(record.job.as_ref()?.cpus)).max().unwrap_or(0);
         let (start, end) = members
@@ -73,8 +71,17 @@ pub fn usage(run: &Run) -> Vec<Usage> {
             .filter_map(|&index| lives[index])
             .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
             .unwrap_or_default();
-        let (mut sum, header) = (Shares::default(), run.header(node));
-        members.iter().for_each(|&index| sum.merge(shares[index]));
+        let uid = owner.and_then(|owner| owner.uid);
+        let (own, others): (Vec<usize>, Vec<usize>) = members.iter().partition(|&&index| {
+            let of_process = run.processes[index].record.uid;
+            of_process.zip(uid).is_none_or(|(of_process, uid)| of_process == uid)
+        });
+        let [mut sum, of_others] = [&own, &others].map(|members| {
+            let mut sum = Shares::default();
+            members.iter().for_each(|&index| sum.merge(shares[index]));
+            sum
+        });
+        let header = run.header(node);
         let (mpi_s, omp_wait_s) = (sum.seconds(Category::Mpi), sum.seconds(Category::Omp));
         let first_s = run
             .nodes
@@ -94,6 +101,8 @@ pub fn usage(run: &Run) -> Vec<Usage> {
             useful_s: (Nanos(sum.total_ns()).seconds() - mpi_s - omp_wait_s).max(0.0),
             mpi_s,
             omp_wait_s,
+            uid,
+            other_users_s: Nanos(of_others.total_ns()).seconds(),
             jobs: 1,
             hosts: [header.host.clone()].into(),
             start_unix_s: first_s + start.seconds(),
@@ -101,13 +110,14 @@ pub fn usage(run: &Run) -> Vec<Usage> {
             ..Row::default()
         };
         row.settle();
-        let modules = members.iter().flat_map(|&index| &run.processes[index].modules);
+        sum.merge(of_others);
+        let modules = own.iter().flat_map(|&index| &run.processes[index].modules);
         let libraries =
             modules.map(|&module| (classifier.of_module(module), run.modules[module].name.clone()));
         let libraries = libraries
             .filter(|(category, _)| category.is_runtime() || *category == Category::Math)
             .collect();
-        Usage { row, uid: owner.and_then(|owner| owner.uid), cpus, shares: sum, libraries, node }
+        Usage { row, cpus, shares: sum, libraries, node }
     });
     each.collect()
 }
