@@ -4,6 +4,8 @@
 
 mod topics {
     mod agent;
+    mod awkward;
+    mod batch_signals;
     mod cgroups;
     mod cluster;
     mod compare;
@@ -32,6 +34,7 @@ mod topics {
     mod selection;
     mod settings;
     mod stacks;
+    mod stalls;
     mod sudo;
     mod symbols;
     mod timemory;

@@ -1,6 +1,7 @@
 //! MPI jobs: ranks, launchers, call trees, and LAMMPS against its own timers.
 
-use bprof_harness::{Lammps, Mpi, number, text};
+use bprof_harness::counting_witness::{self, Start};
+use bprof_harness::{Lammps, Mpi, alone, cores, number, repository, text};
 use serde_json::json;
 
 use crate::{assert_contains, assert_near, profile};
@@ -75,4 +76,27 @@ fn an_attach_to_lammps_agrees_with_its_own_timers() {
     let tree = profile.view("tree --rank 1");
     assert!(number(tree.row("name", "MPI_Send"), "count") > 1000.0);
     assert_contains(&tree.notes, &["attached to running code"]);
+}
+
+/// Each rank has 16,000 atoms, as in LAMMPS's own benchmark on two ranks.
+fn default_settings_count_every_call_of_lammps_on_every_core(start: Start) {
+    const STEPS: u32 = 200;
+    alone();
+    let (ranks, input) = (cores(), repository().join("tests/workloads/melt.lmp"));
+    let cells = (4000.0 * f64::from(ranks)).cbrt().round();
+    let lammps = format!("lmp -log none -var steps {STEPS} -var cells {cells} -in");
+    let lammps: Vec<_> = lammps.split(' ').chain(input.to_str()).collect();
+    let comparison = counting_witness::compare(&profile(), start, ranks, &lammps);
+    assert!(comparison.differences.is_empty(), "{comparison:#?}");
+    assert!(comparison.calls > (STEPS * ranks).into(), "{comparison:#?}");
+}
+
+#[test]
+fn default_settings_count_every_call_of_a_launched_lammps() {
+    default_settings_count_every_call_of_lammps_on_every_core(Start::Launched);
+}
+
+#[test]
+fn default_settings_count_every_call_of_lammps_after_an_attach() {
+    default_settings_count_every_call_of_lammps_on_every_core(Start::AttachedAtReduction(10));
 }

@@ -13,7 +13,8 @@ use crate::shell::{cargo, is_root};
 const RETRIES: usize = 2;
 const MOST_RETRIED: usize = 10;
 /// A failure of one of these that goes away is still a fault of ours.
-const NEVER_RETRIED: [&str; 4] = ["harmless", "safety", "properties", "fuzz"];
+const NEVER_RETRIED: [&str; 7] =
+    ["awkward", "batch_signals", "stalls", "harmless", "safety", "properties", "fuzz"];
 
 pub fn run(skipped: &[&str]) -> Result<()> {
     let skips = skipped.iter().flat_map(|filter| ["--skip", filter]);

@@ -47,9 +47,15 @@ fn main() -> Result<()> {
 
 /// Builds the binary that users run.
 fn release_binary() -> Result<PathBuf> {
-    let build = ["build", "--locked", "--release", "--features", "bpftrace-prof/static"];
-    check(cargo().args(build).env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu"))?;
+    check(&mut release_build())?;
     Ok(shell::target_folder().join("release/bpftrace-prof"))
+}
+
+fn release_build() -> Command {
+    let mut build = cargo();
+    build.args(["build", "--locked", "--release", "--features", "bpftrace-prof/static"]);
+    build.env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu");
+    build
 }
 
 fn demo() -> Result<()> {

@@ -44,7 +44,7 @@ pub const TEST: &[&str] = &[
     "util-linux",
 ];
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
-pub const BENCH: &[&str] = &["bpftrace", "gromacs", "linux-perf", "uftrace"];
+pub const BENCH: &[&str] = &["bpftrace", "git", "gromacs", "linux-perf", "uftrace"];
 pub const DIST: &[&str] = &["binutils", "git"];
 
 /// Each goes in a folder of its name, by a script that is run there with the packages as its arguments.

@@ -13,12 +13,16 @@ use crate::shell::{as_root, cargo, check, output, target_folder};
 
 /// 6.1 has no uprobe_multi, and 6.12 returns from probes by a system call.
 const KERNELS: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"];
-const GUEST_SECONDS: &str = "1800";
+const GUEST_SECONDS: &str = "3000";
 const PASSED: &str = "guest tests passed";
 
 /// Filters for the tests that need nothing but their workload, and no particular speed.
 pub const ALL: &[&str] = &[
+    "awkward::",
+    "batch_signals::",
+    "exits::results",
     "harmless::",
+    "stalls::a_full_pipe",
     "stacks::huge_frames",
     "stacks::signal_handler",
     "stacks::kernel_frames",
@@ -34,6 +38,7 @@ pub const ALL: &[&str] = &[
 
 /// Those that differ most between kernels. Under emulation each start of the profiler takes 10 s.
 pub const QUICK: &[&str] = &[
+    "awkward::every_kind_on_libgomp",
     "harmless::exceptions",
     "harmless::seccomp",
     "harmless::a_bystander",
@@ -43,17 +48,29 @@ pub const QUICK: &[&str] = &[
 ];
 
 /// These use the same workloads as the tests that run only in a guest, and compare no sampled times.
-const BUILD_FOR_WHOLE_NODE: [&str; 3] =
-    ["compare::attaches_of_different", "harmless::a_bystander", "privacy::the_agents_figures"];
+const BUILD_FOR_GUEST_ONLY: [&str; 4] = [
+    "compare::attaches_of_different",
+    "harmless::a_bystander",
+    "privacy::the_agents_figures",
+    "stalls::a_full_pipe",
+];
 
-/// Runs those tests here, and then in each guest, with the tests of a whole node.
+/// What the workloads run or load, and `ldd` does not tell of.
+/// gdb does not start without Python's encodings.
+const ALSO_PACKED: [&str; 3] = [
+    "/usr/bin/gdb",
+    "/usr/lib/python3.11/encodings",
+    "/usr/lib/x86_64-linux-gnu/openmpi/lib/openmpi3",
+];
+
+/// Runs those tests here, and then in each guest, with the tests that run only there.
 pub fn run(tests: &[&str]) -> Result<()> {
     setup::install(&[setup::BUILD, setup::TEST, setup::GUEST])?;
     let folder = target_folder().join("guests");
     fs::create_dir_all(&folder)?;
     let kernels =
         KERNELS.iter().map(|package| kernel(package, &folder)).collect::<Result<Vec<_>>>()?;
-    let initramfs = initramfs(&folder, tests)?;
+    let initramfs = initramfs(&folder, &kernels, tests)?;
     println!("Booting {} guests under software emulation", kernels.len());
     let logs = std::thread::scope(|scope| {
         let guests: Vec<_> =
@@ -68,21 +85,25 @@ pub fn run(tests: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Downloads the image that a metapackage stands for, without installing it.
+/// Downloads the kernel that a metapackage stands for, without installing it.
+///
+/// The folder that it gives has `vmlinuz`, and the driver of disks in memory as `brd-RELEASE.ko`.
 fn kernel(metapackage: &str, folder: &Path) -> Result<PathBuf> {
-    let image = folder.join(metapackage);
-    if !image.exists() {
+    let unpacked = folder.join("kernels").join(metapackage);
+    if !unpacked.exists() {
         setup::update_lists()?;
         let depends = output(Command::new("apt-cache").args(["depends", metapackage]))?;
         let package = depends
             .lines()
             .find_map(|line| line.trim().strip_prefix("Depends: "))
             .context("no kernel package")?;
-        let script = r#"apt-get download -qq "$0" && dpkg-deb --fsys-tarfile "$0"_*.deb | tar xO --wildcards './boot/vmlinuz-*' > draft && rm "$0"_*.deb"#;
-        output(Command::new("sh").args(["-c", script, package]).current_dir(folder))?;
-        fs::rename(folder.join("draft"), &image)?;
+        let draft = tempfile::tempdir_in(folder)?;
+        let script = include_str!("unpack-kernel.sh");
+        output(Command::new("sh").args(["-c", script, "unpack", package]).current_dir(&draft))?;
+        fs::create_dir_all(folder.join("kernels"))?;
+        fs::rename(draft.path().join("kernel"), &unpacked)?;
     }
-    Ok(image)
+    Ok(unpacked)
 }
 
 /// The test program and the profiler.
@@ -109,11 +130,11 @@ fn test_programs() -> Result<Vec<String>> {
 }
 
 /// Packs those, the workloads and their libraries, each at the path that it has here.
-fn initramfs(folder: &Path, tests: &[&str]) -> Result<PathBuf> {
+fn initramfs(folder: &Path, kernels: &[PathBuf], tests: &[&str]) -> Result<PathBuf> {
     let programs = test_programs()?;
     // The guest has no compiler. Running its tests here first builds their workloads.
     let _ = fs::remove_dir_all(workloads_folder());
-    check(as_root(&programs[0]).args(tests).args(BUILD_FOR_WHOLE_NODE))?;
+    check(as_root(&programs[0]).args(tests).args(BUILD_FOR_GUEST_ONLY))?;
 
     let root = folder.join("root");
     let _ = fs::remove_dir_all(&root);
@@ -124,11 +145,16 @@ fn initramfs(folder: &Path, tests: &[&str]) -> Result<PathBuf> {
         .replace("@PASSED@", PASSED);
     fs::write(root.join("init"), init)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+    for kernel in kernels {
+        output(
+            Command::new("sh").args(["-c", r#"cp "$0"/*.ko ."#]).arg(kernel).current_dir(&root),
+        )?;
+    }
     let mut pack = Command::new("sh");
     pack.args(["-c", include_str!("pack-guest.sh"), "pack"])
         .arg(workloads_folder())
         .arg(bprof_harness::repository().join("tests/workloads"));
-    output(pack.args(&programs).current_dir(&root))?;
+    output(pack.args(ALSO_PACKED).args(&programs).current_dir(&root))?;
     Ok(folder.join("initramfs.cpio"))
 }
 
@@ -157,7 +183,7 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<String> {
     ]);
     let ended = qemu
         .arg("-kernel")
-        .arg(kernel)
+        .arg(kernel.join("vmlinuz"))
         .arg("-initrd")
         .arg(initramfs)
         .stdin(Stdio::null())

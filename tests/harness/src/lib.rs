@@ -5,8 +5,10 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent;
+pub mod awkward;
 mod cgroup;
 mod cluster;
+pub mod counting_witness;
 mod hard_cases;
 mod mpi;
 mod process;
@@ -22,9 +24,9 @@ pub use agent::Agent;
 pub use cgroup::Cgroup;
 pub use cluster::Cluster;
 pub use hard_cases::{HARD_CASES, HardCase};
-pub use mpi::{Lammps, Mpi};
+pub use mpi::{Lammps, Mpi, cores};
 pub use process::{Finished, Running, command, run, wait_until};
-pub use profile::{Profile, View, frame_names, number, text};
+pub use profile::{NO_FILES, Profile, View, frame_names, number, text};
 pub use readers::{browse, load_in_hatchet, query_trace};
 pub use synthetic::Synthetic;
 pub use terminal::Terminal;

@@ -5,6 +5,11 @@ use std::process::Command;
 
 use crate::{Running, build, command, repository};
 
+/// The cores that we may run on.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().unwrap().get() as u32
+}
+
 /// An MPI library that Debian packages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mpi {

@@ -86,6 +86,11 @@ impl Running {
         std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), text.as_bytes()).unwrap();
     }
 
+    /// Ends its input.
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     /// Its output so far.
     pub fn stdout(&self) -> String {
         contents(&self.stdout)
@@ -119,7 +124,7 @@ impl Running {
     /// Closes its input, and waits for it to exit.
     #[track_caller]
     pub fn finish(&mut self) -> Finished {
-        self.child.stdin = None;
+        self.close_input();
         wait_until(&format!("{} exits", self.description), || self.has_exited());
         let (status, description) = (self.child.wait().unwrap(), self.description.clone());
         Finished { description, status, stdout: self.stdout(), stderr: contents(&self.stderr) }

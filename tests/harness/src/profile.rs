@@ -10,6 +10,9 @@ use tempfile::TempDir;
 
 use crate::{Finished, Running, run};
 
+/// Flags that leave out the files that are written once the job has ended. They save time, and the job cannot tell.
+pub const NO_FILES: &str = "--set USE_HTML=off --set USE_PERFETTO=off --set USE_TIMEMORY=off";
+
 /// A scratch folder to record into.
 pub struct Profile {
     profiler: PathBuf,
@@ -28,7 +31,12 @@ pub struct View {
 impl Profile {
     /// `profiler` is the binary to run.
     pub fn new(profiler: impl Into<PathBuf>) -> Self {
-        Self { profiler: profiler.into(), scratch: tempfile::tempdir().unwrap() }
+        Self::under(profiler, std::env::temp_dir())
+    }
+
+    /// The same, with the scratch folder in `parent`.
+    pub fn under(profiler: impl Into<PathBuf>, parent: impl AsRef<Path>) -> Self {
+        Self { profiler: profiler.into(), scratch: tempfile::tempdir_in(parent).unwrap() }
     }
 
     /// The folder that commands run in.

@@ -7,6 +7,9 @@ use std::process::Command;
 
 use crate::run;
 
+/// What the workloads include. A change to one of these builds them all again.
+const HEADERS: [&str; 4] = ["awkward/awkward.h", "batches.h", "burn.h", "gpu_stand_in.h"];
+
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
@@ -45,7 +48,7 @@ pub fn build(name: &str, command: &str) -> String {
     let sources = repository().join("tests/workloads");
     let mut hasher = DefaultHasher::new();
     (name, command).hash(&mut hasher);
-    for word in command.split_whitespace().chain(["burn.h", "gpu_stand_in.h"]) {
+    for word in command.split_whitespace().chain(HEADERS) {
         fs::read(sources.join(word)).ok().hash(&mut hasher);
     }
     let folder = workloads_folder().join(format!("{:016x}", hasher.finish()));

@@ -1,10 +1,13 @@
 //! Measures the profiler beside its peers. `docs/performance.md` has the figures and their methods.
 
+mod baseline;
 mod finishing;
+mod forks;
 mod gromacs;
 mod overhead;
 mod perf;
 mod reading;
+mod runtime_calls;
 mod sampling;
 mod tracing;
 mod usage;
@@ -26,11 +29,15 @@ const BENCHMARKS: &[Benchmark] = &[
     ("start", sampling::first_sample),
     ("memory", sampling::memory),
     ("call", tracing::timed_call),
+    ("mpi-calls", runtime_calls::mpi),
+    ("openmp-calls", runtime_calls::openmp),
     ("launch", tracing::gpu_launch),
     ("throughput", tracing::throughput),
     ("overhead", overhead::lammps),
     ("polling", tracing::polling),
-    ("gromacs", gromacs::slowdown),
+    ("gromacs", gromacs::on_every_core),
+    ("gromacs-threads", gromacs::on_two_threads),
+    ("forks", forks::slowdown),
     ("witness", tracing::exactness),
     ("loops", finishing::loops),
     ("finish", finishing::summary),
@@ -39,6 +46,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("top", watching::top),
     ("agent", watching::agent),
 ];
+
+/// Those that run the baseline too.
+const BESIDE_BASELINE: [&str; 4] = ["mpi-calls", "openmp-calls", "gromacs", "forks"];
 
 /// Set when we run ourselves again as root, who may have no cargo.
 const BUILT: &str = "XTASK_BENCH_BUILT";
@@ -53,6 +63,10 @@ pub fn run(names: &[String]) -> Result<()> {
         setup::install(&[setup::BENCH])?;
         release_binary()?;
     }
+    let is_chosen = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    if BESIDE_BASELINE.into_iter().any(is_chosen) {
+        baseline::build()?;
+    }
     if !is_root() {
         return check(
             as_root("env")
@@ -64,9 +78,7 @@ pub fn run(names: &[String]) -> Result<()> {
     }
     let profiler = shell::target_folder().join("release/bpftrace-prof");
     line("Figure", "Ours", "Target", "Peer, in the same run");
-    let mut chosen = BENCHMARKS
-        .iter()
-        .filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
+    let mut chosen = BENCHMARKS.iter().filter(|(name, _)| is_chosen(name));
     chosen.try_for_each(|(_, measure)| measure(&profiler))
 }
 
@@ -82,4 +94,11 @@ fn report(figure: &str, ours: &str, (is_met, target): (bool, &str), peer: &str) 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// The least and the most of some values.
+fn range(values: &[f64]) -> (f64, f64) {
+    values
+        .iter()
+        .fold((f64::MAX, f64::MIN), |(least, most), &value| (least.min(value), most.max(value)))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use bprof_harness::{Lammps, Profile, command, number, run};
 
 use super::usage::{children_cpu_seconds, core_percent};
-use super::{line, median, report};
+use super::{line, median, range, report};
 
 /// The time of the run loop over that of the pair forces, by LAMMPS's own timers.
 ///
@@ -47,9 +47,7 @@ fn overhead_on(
         estimates.push(100.0 * number(&summary, "probe_cost_s") / number(&summary, "cpu_s"));
     }
     let spread = |values: &[f64]| {
-        let (least, most) = values.iter().fold((f64::MAX, f64::MIN), |(least, most), &value| {
-            (least.min(value), most.max(value))
-        });
+        let (least, most) = range(values);
         format!("LAMMPS alone; {PAIRS} pairs from {least:+.1}% to {most:+.1}%")
     };
     let (peer, added) = (spread(&in_loop), median(in_loop));
