@@ -20,6 +20,7 @@ const volatile u64 ring_bytes;
 u64 losses[LOSS_KINDS];
 /* Set when we wake the reader and cleared by it, so that a filling ring costs one interrupt. */
 u32 reader_woken;
+u64 woken_for_tasks_at;
 /* Clear while processes are still being selected, and while probes are still being detached. */
 u32 is_recording;
 /* The profiler's pid namespace, and how deeply it is nested. */
@@ -83,6 +84,20 @@ static __always_inline u64 wakeup_if_filling(void)
 		return BPF_RB_NO_WAKEUP;
 	reader_woken = 1;
 	return BPF_RB_FORCE_WAKEUP;
+}
+
+/* After such an event the reader comes back by itself, so a storm of forks is read in batches. */
+static __always_inline u64 wakeup_for_task(u64 time)
+{
+	if (time < woken_for_tasks_at + TASK_BATCH_MS * 1000000)
+		return wakeup_if_filling();
+	woken_for_tasks_at = time;
+	return BPF_RB_FORCE_WAKEUP;
+}
+
+static __always_inline bool send_task_event(struct task_event *event)
+{
+	return bpf_ringbuf_output(&events, event, sizeof(*event), wakeup_for_task(event->header.time)) == 0;
 }
 
 /* Sends an event that can wait for the reader's next round. */

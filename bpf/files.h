@@ -35,23 +35,39 @@ static __always_inline u64 modified_ns(struct inode *inode)
 	return BPF_CORE_READ(plain, i_mtime.tv_sec) << 30 | BPF_CORE_READ(plain, i_mtime.tv_nsec);
 }
 
+static __always_inline struct file_key key_of_file(struct file *file)
+{
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+
+	return (struct file_key){
+		.inode = BPF_CORE_READ(inode, i_ino),
+		.size = BPF_CORE_READ(inode, i_size),
+		.modified = modified_ns(inode),
+		.device = BPF_CORE_READ(inode, i_sb, s_dev),
+		.generation = BPF_CORE_READ(inode, i_generation),
+	};
+}
+
+/* The file that the current process has open as `descriptor`, if any. */
+static __always_inline struct file *open_file(u64 descriptor)
+{
+	struct fdtable *table = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), files, fdt);
+	struct file *file = NULL;
+
+	if (descriptor < BPF_CORE_READ(table, max_fds))
+		bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor);
+	return file;
+}
+
 /* The id of the file behind a mapping. A new file is announced if `announce` is set. */
 __noinline u32 file_id(struct mapping *mapping, int announce)
 {
 	struct file_key key;
-	struct inode *inode;
-	struct file *file;
 	u32 *known, id;
 
 	if (!mapping)
 		return FILE_UNKNOWN;
-	file = (void *)mapping->file;
-	inode = BPF_CORE_READ(file, f_inode);
-	key.inode = BPF_CORE_READ(inode, i_ino);
-	key.size = BPF_CORE_READ(inode, i_size);
-	key.modified = modified_ns(inode);
-	key.device = BPF_CORE_READ(inode, i_sb, s_dev);
-	key.generation = BPF_CORE_READ(inode, i_generation);
+	key = key_of_file((void *)mapping->file);
 	known = bpf_map_lookup_elem(&files, &key);
 	if (known)
 		return *known;

@@ -1,10 +1,10 @@
 /*
  * Values that user space must look at once: MPI's datatypes and communicators, whose layout is
- * private, GPU kernels' handles, and the addresses of OpenMP's outlined functions, which need probes.
+ * private, GPU kernels' handles, and addresses that need probes. No thread waits for the answer.
  */
 #pragma once
 
-#include "hold.h"
+#include "events.h"
 #include "threads.h"
 
 struct {
@@ -21,9 +21,6 @@ struct {
 	__type(key, u32);
 	__type(value, u64);
 } size_offsets SEC(".maps");
-
-/* Whether a thread may wait while a new handle is worked out. One that we attached to may not. */
-const volatile bool may_wait;
 
 u32 tickets_issued;
 
@@ -49,31 +46,27 @@ __noinline int find_handle(struct thread *thread, enum value_type type, u64 hand
 
 	if (!thread || !found)
 		return 0;
-	if (!known || known->is_awaited) {
-		struct handle asked = { .ticket = new_ticket(), .is_awaited = may_wait };
+	if (!known) {
+		struct handle asked = { .ticket = new_ticket() };
 
-		if (bpf_map_update_elem(&handles, &event.key, &asked, BPF_NOEXIST)) {
+		*found = asked;
+		if (bpf_map_update_elem(&handles, &event.key, &asked, BPF_NOEXIST))
 			known = bpf_map_lookup_elem(&handles, &event.key);
-			asked.ticket = known ? known->ticket : 0;
-		}
-		event.header = thread->event.header;
-		event.header.kind = EVENT_HANDLE;
-		found->ticket = event.ticket = asked.ticket;
-		event.file = thread->file;
-		if (may_wait) {
-			send_and_wait(&event.header, sizeof(event));
-			/* The wait is our cost, and no part of the call. */
-			thread->event.header.time = bpf_ktime_get_ns();
-			thread->event.cost_ns += thread->event.header.time - event.header.time;
-		} else {
-			send_now(&event, sizeof(event));
-		}
-		known = bpf_map_lookup_elem(&handles, &event.key);
-		if (known)
-			known->is_awaited = false;
 	}
-	if (known)
+	if (known) {
 		*found = *known;
+		return 0;
+	}
+	event.header = thread->event.header;
+	event.header.kind = EVENT_HANDLE;
+	event.ticket = found->ticket;
+	event.file = thread->file;
+	event.function = thread->event.function;
+	/* A question that was lost is asked again at the handle's next use. */
+	if (!send_now(&event, sizeof(event))) {
+		bpf_map_delete_elem(&handles, &event.key);
+		count_loss(LOST_CALLS);
+	}
 	return 0;
 }
 

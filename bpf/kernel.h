@@ -18,6 +18,7 @@ typedef __s64 s64;
 
 #define PAGE_SIZE 4096
 #define VM_EXEC 4
+#define PROT_EXEC 4
 
 /* Fixed by the x86-64 ABI, so it needs no relocation. */
 struct pt_regs {
@@ -128,6 +129,7 @@ struct mm_struct {
 	struct maple_tree mm_mt;
 	struct rb_root mm_rb;
 	struct seqcount mm_lock_seq;
+	struct file *exe_file;
 	unsigned long exec_vm;
 	unsigned long start_stack;
 	unsigned long arg_start, arg_end, env_end;

@@ -10,6 +10,7 @@ static __always_inline void describe(struct task_event *event, enum event_kind k
 	*event = (struct task_event){
 		.header = new_header(kind, task),
 		.cpu_ns = task->se.sum_exec_runtime,
+		.has_trapped = task->utask != NULL,
 	};
 	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
 }
@@ -18,17 +19,19 @@ SEC("tp_btf/sched_process_fork")
 int on_fork(u64 *arguments)
 {
 	struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
-	struct process new_process = {};
+	struct process *process = process_of(parent), new_process = {};
 	struct task_event event;
 
-	if (!process_of(parent))
+	if (!process)
 		return 0;
+	/* A child of vfork() shares its parent's memory, and runs nothing of interest before its exec. */
+	new_process.has_named_functions = process->has_named_functions && (u64)BPF_CORE_READ(child, mm) != (u64)BPF_CORE_READ(parent, mm);
 	describe(&event, EVENT_FORK, child);
 	event.parent_pid = pid_of(parent);
 	event.parent_tid = tid_of(parent);
 	if ((event.header.pid != event.parent_pid &&
 	     bpf_map_update_elem(&processes, &event.header.pid, &new_process, BPF_ANY)) ||
-	    !send_now(&event, sizeof(event)))
+	    !send_task_event(&event))
 		count_loss(LOST_TASKS);
 	return 0;
 }
@@ -49,7 +52,7 @@ static __always_inline void send_exec(struct task_struct *task, u64 len, const u
 		len = room;
 	event->arguments_len = mm->arg_end - mm->arg_start;
 	event->len = bpf_probe_read_user(event + 1, len, (void *)mm->arg_start) ? 0 : len;
-	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
+	bpf_ringbuf_submit(event, wakeup_for_task(event->task.header.time));
 }
 
 /* Slurm's daemon starts a job's tasks, so they descend from nothing that we follow. */
@@ -75,7 +78,7 @@ int on_exec(u64 *arguments)
 		announce_step(task);
 		return 0;
 	}
-	*process = (struct process){};
+	*process = (struct process){ .is_command = process->is_ours, .has_paused = process->has_paused_in_exec };
 	bpf_task_storage_delete(&threads, task);
 	len = task->mm->env_end - task->mm->arg_start;
 	if (len <= 16 << 10)
@@ -113,7 +116,7 @@ int on_exit(u64 *arguments)
 	describe(&event, is_last ? EVENT_PROCESS_EXIT : EVENT_THREAD_EXIT, task);
 	if (is_last)
 		bpf_map_delete_elem(&processes, &event.header.pid);
-	if (!(is_last ? send_now(&event, sizeof(event)) : send(&event, sizeof(event))))
+	if (!(is_last ? send_task_event(&event) : send(&event, sizeof(event))))
 		count_loss(LOST_TASKS);
 	return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "calls.h"
 #include "kernel_names.h"
-#include "loader.h"
+#include "pause_hooks.h"
 #include "processes.h"
 #include "sample.h"
 #include "waits.h"
@@ -25,7 +25,12 @@ union {
 	enum loss loss;
 	enum site_role role;
 	enum exit_condition condition;
+	enum outcome_kind outcome;
+	enum interest interest;
+	enum pause_state pause_state;
 	struct handle_event handle;
+	struct array_event array;
+	enum handle_state handle_state;
 	struct thread_state thread_state;
 	enum operand_source source;
 	enum operand_width width;

@@ -6,6 +6,14 @@
 /* The time spent in on_sample, which the summary reports as part of our cost. */
 u64 sampling_ns;
 
+/* A pause is our cost, and no part of the program's profile. */
+static __always_inline bool is_paused(struct task_struct *task)
+{
+	struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+
+	return thread && thread->is_paused;
+}
+
 SEC("perf_event")
 int on_sample(void *context)
 {
@@ -15,7 +23,7 @@ int on_sample(void *context)
 	u64 code_pages = task->mm->exec_vm;
 	u64 start = bpf_ktime_get_ns();
 
-	if (!process || !is_recording)
+	if (!process || !is_recording || is_paused(task))
 		return 0;
 	/* This is how we learn of dlopen and dlclose without touching the process. */
 	if (code_pages && code_pages != process->code_pages) {
@@ -39,7 +47,7 @@ int on_count(void *context)
 	u64 period = *(u64 *)(context + sizeof(struct pt_regs));
 	struct header header = new_header(EVENT_COUNT, task);
 
-	if (!process_of(task) || !is_recording)
+	if (!process_of(task) || !is_recording || is_paused(task))
 		return 0;
 	header.place = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, attr.sig_data);
 	if (!send_stack(context, header, (code_segment & 3) == 0, WALKER_IN_NMI, period))

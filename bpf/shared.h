@@ -13,6 +13,7 @@ enum limits {
 	MAX_VALUES = 12,
 	MAX_ITEMS = 4096,
 	REGISTER_ARGUMENTS = 6,
+	TASK_BATCH_MS = 10, /* Forks, execs and exits wake the reader this often at most. */
 	REMEMBERED_TICKETS = 1 << 16, /* User space knows the stacks of the last so many. */
 };
 
@@ -26,15 +27,18 @@ enum event_kind {
 	EVENT_THREAD_EXIT, /* task_event */
 	EVENT_PROCESS_EXIT, /* task_event, for the last thread */
 	EVENT_CODE_MAPPED, /* header alone */
-	EVENT_HELD, /* header alone */
+	EVENT_PAUSED, /* header alone. Its place is set if the thread is still inside execve. */
+	EVENT_PAUSE_ENDED, /* header alone. Its place is how long the pause took, in microseconds. */
 	EVENT_ENTER, /* call_event */
-	EVENT_ENTER_HOOKED, /* call_event */
+	EVENT_ENTER_HOOKED, /* call_event: the call stays open through a tail call */
 	EVENT_EXIT, /* call_event */
 	EVENT_ENTRY_ITEM, /* call_event, after its entry */
 	EVENT_EXIT_ITEM, /* call_event, before its exit */
 	EVENT_UNWOUND, /* call_event: the calls up to its frame were left without an exit */
+	EVENT_COST, /* call_event: probes have been hit for a while with nothing else to report */
 	EVENT_PATH, /* file_event, with a ticket for its id */
 	EVENT_HANDLE, /* handle_event */
+	EVENT_ARRAY, /* array_event */
 	EVENT_WAIT, /* stack_event */
 	EVENT_WAIT_AGAIN, /* header alone: a wait at the same place as an earlier one */
 	EVENT_RESUME, /* header alone */
@@ -120,6 +124,7 @@ struct task_event {
 	u32 parent_pid;
 	u32 parent_tid;
 	u64 cpu_ns;
+	u64 has_trapped; /* Whether the thread has hit a breakpoint since its fork or exec. */
 	u8 name[16];
 };
 
@@ -146,16 +151,17 @@ struct call_event {
 
 struct handle_key {
 	u64 address_space;
-	u64 handle;
+	u64 handle; /* For code that needs a probe, it is a frame as in stack_event. */
 	u32 type; /* A value_type. */
 	u32 unused;
 };
 
+enum handle_state { HANDLE_ASKED, HANDLE_RESOLVED, HANDLE_UNREADABLE };
+
 /* What user space has found out about one of MPI's opaque handles. */
 struct handle {
 	u32 ticket;
-	u16 is_resolved;
-	u16 is_awaited; /* Another thread that meets it meanwhile must wait as well. */
+	u32 state; /* A handle_state. */
 	u64 size_address; /* Where a datatype's size is. */
 	s32 size; /* Of a communicator: of its remote group, if it has one. */
 	s32 rank;
@@ -166,6 +172,8 @@ struct handle_event {
 	struct handle_key key;
 	u32 ticket;
 	u32 file;
+	u32 function;
+	u32 unused;
 };
 
 /* A thread as it is at the attach. */
@@ -182,8 +190,25 @@ struct thread_state {
 
 struct process {
 	u64 code_pages;
-	u64 wanted_libraries;
-	u64 is_ours; /* A command that we launch runs our own program until its exec. */
+	u16 is_ours; /* A command that we launch runs our own program until its exec. */
+	u16 is_command; /* Whether this is the first program of the command that we launched. */
+	u8 has_paused; /* In the program that it runs now. */
+	u8 has_paused_in_exec;
+	u16 has_named_functions; /* Whether it has probes on functions that the user named. */
+};
+
+/* What user space says of a file, or a pattern says of its name. */
+enum interest {
+	INTEREST_UNKNOWN,
+	INTEREST_NONE,
+	INTEREST_IF_PAUSED, /* It has probes, which are no reason to pause a process by themselves. */
+	INTEREST_PAUSE,
+};
+
+enum pause_state {
+	PAUSE_WAITING,
+	PAUSE_RELEASED,
+	PAUSE_RELEASED_WITH_NAMED_FUNCTIONS,
 };
 
 /* The fields are those of bprof_binary::unwind::Rule. */
@@ -215,15 +240,34 @@ struct rule_node {
 
 enum site_role {
 	SITE_ENTERS = 1,
-	SITE_EXITS = 2,
 	SITE_HOOKS_RETURN = 4, /* A return probe is placed here too. */
 	SITE_SENDS_STACK = 8,
+	SITE_OUTLIVES_JUMP = 16, /* The function may end in a tail call, and its call then stays open. */
+	SITE_WATCHES_RETURN = 32, /* The function only forwards, so its end is seen in its caller. */
+	SITE_IN_OTHER_CODE = 64, /* An exit in the target of a tail call, or in a caller. */
+	SITE_IN_CALLER = 128, /* It ends only the calls that return to its function_start. */
 };
 
 enum exit_condition {
 	EXIT_ALWAYS,
 	EXIT_IF_FLAGS,
 	EXIT_IF_OUTSIDE,
+};
+
+enum outcome_kind {
+	OUTCOME_STAYS,
+	OUTCOME_JUMPS_AWAY, /* A tail call to code that has no probes for it. */
+	OUTCOME_RETURNS, /* What it returns is not in place yet. With the kinds below, it is. */
+	OUTCOME_RESULT_IN_REGISTER,
+	OUTCOME_RESULT_IN_FRAME,
+	OUTCOME_RESULT_CONSTANT,
+};
+
+/* What a function does after an exit site. */
+struct outcome {
+	u16 kind;
+	u16 is_32_bits;
+	s32 number; /* A register's DWARF number, a distance from the frame, or the result itself. */
 };
 
 enum operand_source {
@@ -260,6 +304,7 @@ enum value_type {
 	VALUE_SYMBOL, /* The address of a function or a variable, sent as a frame. */
 	VALUE_TEXT, /* A pointer to a string, sent as a ticket. */
 	VALUE_NAMED, /* A handle that its library can name, sent as a ticket. */
+	VALUE_RETURN_SITE, /* Never read from a call: a return address that needs a probe. */
 };
 
 struct value {
@@ -277,12 +322,24 @@ struct reading {
 	struct value values[MAX_VALUES];
 };
 
+/*
+ * An array with an item for each rank of a communicator whose size is not known yet. The header's
+ * place is the ticket that stands for the value. The pages that the array begins in follow.
+ */
+struct array_event {
+	struct header header;
+	struct value value;
+	u32 communicator; /* Its ticket. */
+	u32 start; /* Where in the pages the array is. */
+	u32 len;
+};
+
 /* One probed instruction. A probe's cookie is its link's tag, then 16 bits of slot and of site. */
 struct site {
 	u32 function;
 	u32 file;
-	u32 cost_ns;
-	u32 frame_offset; /* From rsp here to the caller's. */
+	u32 trap_ns;
+	s32 frame_offset; /* From frame_register here to the caller's rsp. */
 	s32 function_start; /* These two count from the site. */
 	s32 function_end;
 	u16 entry_reading; /* Indices of `readings`, in which 0 reads nothing. */
@@ -290,6 +347,7 @@ struct site {
 	u8 roles;
 	u8 condition;
 	u8 condition_operand; /* An x86 condition code, or a register's DWARF number. */
-	u8 has_result;
+	u8 frame_register;
 	u8 argument_registers[REGISTER_ARGUMENTS + 2]; /* By DWARF number. */
+	struct outcome outcomes[2]; /* If the condition fails, and if it holds. */
 };

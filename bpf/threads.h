@@ -3,7 +3,7 @@
 
 #include "shared.h"
 
-#define OPEN_CALLS 16
+#define OPEN_CALLS 32
 #define RECENT_WAITS 8
 #define RECENT_FRAME_BITS 4
 
@@ -11,7 +11,11 @@ struct open_call {
 	u64 frame;
 	u64 return_address;
 	u64 arguments[REGISTER_ARGUMENTS];
-	bool is_hooked;
+	u32 function;
+	u32 file;
+	u16 exit_reading;
+	u8 roles; /* Those of its entry site. */
+	u8 jumps; /* How many tail calls have led to it. */
 };
 
 struct recent_frame {
@@ -24,6 +28,7 @@ struct thread {
 	/* The probe being handled. A probe can be preempted, so this cannot be kept per CPU. */
 	struct call_event event;
 	u64 registers[16];
+	u64 ip;
 	u64 result;
 	s64 sum;
 	u32 file;
@@ -40,6 +45,8 @@ struct thread {
 	struct recent_frame recent_frames[1 << RECENT_FRAME_BITS];
 	u32 recent_waits[RECENT_WAITS];
 	u64 walks_paid_until;
+	bool owes_pause;
+	bool is_paused;
 };
 
 struct {

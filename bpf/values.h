@@ -87,15 +87,13 @@ __noinline long frame_at(struct thread *thread, u64 address)
 /* The kernel's own table also knows the files that were opened before the attach. */
 __noinline long path_ticket(s64 descriptor)
 {
-	struct fdtable *table = BPF_CORE_READ(bpf_get_current_task_btf(), files, fdt);
+	struct file *file = open_file(descriptor);
 	struct mapping opened = {};
 	struct file_key key = {};
 	struct inode *inode;
-	struct file *file;
 	u32 *known, ticket;
 
-	if ((u64)descriptor >= BPF_CORE_READ(table, max_fds) ||
-	    bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor) || !file)
+	if (!file)
 		return UNKNOWN_VALUE;
 	inode = BPF_CORE_READ(file, f_inode);
 	switch (BPF_CORE_READ(inode, i_mode) & S_IFMT) {
@@ -135,6 +133,29 @@ static long add_item(u32 index, struct sum_loop *loop)
 	return item == UNKNOWN_VALUE;
 }
 
+/* Has user space work out a value once it knows the communicator. Gives the value's ticket. */
+static __always_inline s64 send_array(struct thread *thread, struct value *value, u32 communicator)
+{
+	struct operand pointer = { .source = value->operand.source, .width = WIDTH_LONG };
+	u64 address = read_operand(thread, &pointer) + value->operand.offset, page = address & -PAGE_SIZE;
+	struct array_event *event = bpf_ringbuf_reserve(&events, sizeof(*event) + 2 * PAGE_SIZE, 0);
+	u32 ticket = new_ticket();
+
+	if (!event)
+		return UNKNOWN_VALUE;
+	event->header = thread->event.header;
+	event->header.kind = EVENT_ARRAY;
+	event->header.place = ticket;
+	event->value = *value;
+	event->communicator = communicator;
+	event->start = address - page;
+	event->len = 2 * PAGE_SIZE;
+	if (bpf_probe_read_user(event + 1, 2 * PAGE_SIZE, (void *)page))
+		event->len = bpf_probe_read_user(event + 1, PAGE_SIZE, (void *)page) ? 0 : PAGE_SIZE;
+	bpf_ringbuf_submit(event, wakeup_if_filling());
+	return UNKNOWN_VALUE + ticket;
+}
+
 /* The sum of an array that has an item for each rank, or this rank's item. */
 __noinline long read_per_rank(struct thread *thread, struct value *value)
 {
@@ -144,7 +165,9 @@ __noinline long read_per_rank(struct thread *thread, struct value *value)
 	if (!thread || !value)
 		return UNKNOWN_VALUE;
 	find_handle(thread, VALUE_COMMUNICATOR, read_operand(thread, &value->communicator), &communicator);
-	if (!communicator.is_resolved || (u32)communicator.size > MAX_RANKS)
+	if (communicator.state == HANDLE_ASKED && value->operand.is_indirect)
+		return send_array(thread, value, communicator.ticket);
+	if (communicator.state != HANDLE_RESOLVED || (u32)communicator.size > MAX_RANKS)
 		return UNKNOWN_VALUE;
 	loop = (struct sum_loop){ thread, &value->operand };
 	thread->sum = 0;
@@ -169,8 +192,10 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 		return text_ticket(raw);
 	case VALUE_REGION:
 	case VALUE_TASK:
+		/* By the time that user space looks, another file may be mapped at the address. */
+		raw = frame_at(thread, raw);
 		find_handle(thread, value->type, raw, &found);
-		return frame_at(thread, raw);
+		return raw;
 	case VALUE_STACK:
 		return UNKNOWN_VALUE + thread->stack_ticket;
 	case VALUE_FILE:

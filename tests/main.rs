@@ -6,11 +6,13 @@ mod topics {
     mod agent;
     mod awkward;
     mod batch_signals;
+    mod budget;
     mod cgroups;
     mod cluster;
     mod compare;
     mod errors;
     mod events;
+    mod exits;
     mod faults;
     mod field_reports;
     mod findings;

@@ -140,7 +140,7 @@ fn probes_lists_what_would_match_and_a_cold_part_is_no_function() {
     .stdout;
     assert_contains(
         &listed,
-        &["function in exits: 2 traced_leaf return probe traced_throw exit sites"],
+        &["function in exits: 2 traced_leaf exit sites traced_throw exit sites"],
     );
 
     let target = waiting_for_input();

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use bprof_analysis::profile::{self as trees, Metric, Shape};
 use bprof_analysis::{Filter, Run, views};
 use bprof_binary::unwind::UnwindTable;
-use bprof_binary::x86::Text;
+use bprof_binary::x86::{Needs, Text};
 use bprof_binary::{Binary, Routines, SymbolKind, Symbolizer, demangle};
 use bprof_capture::{Invoker, ProbeSet};
 use bprof_harness::{build, gpu_stand_in, repository, run};
@@ -62,10 +62,14 @@ fn examine(file: File) -> Option<usize> {
         if let Some(function) = text.function(symbol.address) {
             let _ = (
                 function.return_probe_site(&[0, 1]),
-                text.exit_sites(&function, true),
+                text.exits(&function, Needs { values: true, is_runtime: true }),
+                text.exits(&function, Needs::default()),
                 text.always_returns(&function),
             );
         }
+    }
+    for call in text.calls(|_| true) {
+        let _ = (text.function_passed(&call, 0), call.return_site(true));
     }
     Some(symbols.len())
 }

@@ -143,9 +143,9 @@ on_both_libraries! {
     one_second_shows_the_rank_that_the_others_wait_for
 }
 
-/// The kernel shares a probe among all processes that have one at its address, return probes included.
+/// The kernel shares a probe among all processes that have one at its address.
 #[test]
-fn return_probes_in_one_job_do_not_reach_another_that_throws() {
+fn the_probes_of_one_job_do_not_harm_another_that_throws() {
     let (profile, job) = (profile(), |flags, mode| {
         Mpi::Mpich.command(1, &[&trouble(Mpi::Mpich, flags), mode]).join(" ")
     });
@@ -163,7 +163,8 @@ fn the_first_calls_of_mpi4py_are_seen() {
     let calls = profile.view("mpi");
     assert_eq!(calls.sum("count", |row| row["call"] == "MPI_Init_thread"), 2.0);
     assert_eq!(calls.sum("bytes", |row| row["call"] == "MPI_Bcast"), 80.0);
-    assert!(!calls.notes.contains("attached to running code"), "{}", calls.notes);
+    // Python has been running for a while by then, and is not paused for the probes on its I/O.
+    assert!(!calls.notes.contains("mpi) were attached to running code"), "{}", calls.notes);
 }
 
 #[test]

@@ -216,6 +216,17 @@ fn regions_are_found_after_a_late_attach() {
 }
 
 #[test]
+fn a_body_that_is_found_only_when_it_runs_has_its_first_run_estimated() {
+    let (profile, _) = launch(&format!("{GCC} -DHIDDEN_BODY"), &[], &["hidden", "0.3"]);
+    let regions = profile.view("openmp");
+    let row = regions.row("region", "hidden");
+    assert_eq!(json!([row["count"], row["threads"], row["estimated"]]), json!([3, 2, true]));
+    // Two threads burn 0.3 s of CPU time in each of three runs, and a busy machine only adds to that.
+    assert!(number(row, "work_s") > 1.6, "{row}");
+    assert_contains(&regions.notes, &["only once they had run: 1", "estimated from samples"]);
+}
+
+#[test]
 fn tiny_regions_are_shed_and_then_estimated() {
     bprof_harness::alone();
     // How often a region can run depends on how soon the machine wakes a thread, hence the low limit.

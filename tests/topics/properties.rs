@@ -83,7 +83,7 @@ fn whole_events_give_the_tree_that_made_them() {
         let ((events, expected), mut chain, mut found) = (nested(&steps), Vec::new(), BTreeMap::new());
         for row in tree_of(&events) {
             chain.truncate(row.depth as usize - 1);
-            chain.push(row.name);
+            chain.push(row.name.to_string());
             prop_assert_eq!(row.partial, 0);
             found.insert(chain.clone(), row.count);
         }

@@ -130,6 +130,23 @@ FRAME void tiny(void)
 		__asm__ volatile("");
 }
 
+#ifdef HIDDEN_BODY
+void GOMP_parallel(void (*)(void *), void *, unsigned, unsigned);
+
+FRAME void hidden_body(void *unused)
+{
+	kernel(seconds);
+}
+
+/* No reading of this code shows which function is the body. */
+FRAME void hidden(void)
+{
+	static void (*volatile body)(void *) = hidden_body;
+
+	GOMP_parallel(body, NULL, 2, 0);
+}
+#endif
+
 FRAME int main(int argc, char **argv)
 {
 	omp_lock_t lock;
@@ -158,6 +175,10 @@ FRAME int main(int argc, char **argv)
 			solve();
 		while (!strcmp(argv[1], "late"));
 	}
+#ifdef HIDDEN_BODY
+	for (int i = 0; i < 3; i++)
+		hidden();
+#endif
 	if (!strcmp(argv[1], "tiny"))
 		FOR_CPU_SECONDS(seconds, 10)
 			tiny();

@@ -1,11 +1,18 @@
 /* Three ranks use every kind of MPI call, with derived types, sub-communicators and wildcards. */
 #include <mpi.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 
 static double out[4096], in[4096];
 static int rank, next, previous;
+
+/* The profiler reads a handle after its first use, while the program goes on. It must still exist then. */
+static void keep_handles_a_while(void)
+{
+	usleep(300000);
+}
 
 static void point_to_point(void)
 {
@@ -63,6 +70,7 @@ static void derived_types(void)
 			MPI_Type_commit(&types[i]);
 			MPI_Sendrecv(out, 2, types[i], next, 1, in, 2, types[i], previous, 1, WORLD, &status);
 		}
+		keep_handles_a_while();
 		for (int i = 0; i < 20; i++)
 			MPI_Type_free(&types[i]);
 	}
@@ -82,6 +90,7 @@ static void communicators(void)
 			MPI_Send(out, 11 + round, MPI_CHAR, 1, 0, part);
 		if (own == 1)
 			MPI_Recv(in, 99, MPI_CHAR, MPI_ANY_SOURCE, 0, part, &status);
+		keep_handles_a_while();
 		MPI_Comm_free(&part);
 	}
 	MPI_Comm_split(WORLD, rank > 0, 0, &part);
@@ -90,6 +99,7 @@ static void communicators(void)
 		MPI_Send(out, 123, MPI_CHAR, 1, 0, bridge);
 	if (rank == 2)
 		MPI_Recv(in, 999, MPI_CHAR, 0, 0, bridge, &status);
+	keep_handles_a_while();
 	MPI_Comm_free(&bridge);
 	MPI_Comm_free(&part);
 }
@@ -98,7 +108,13 @@ static void collectives(void)
 {
 	int counts[3] = { 1, 2, 3 }, places[3] = { 0, 10, 20 }, own[3] = { rank + 1, rank + 1, rank + 1 };
 	MPI_Request request;
+	MPI_Comm fresh;
 
+	/* Its size is not yet known at this first use. */
+	MPI_Comm_dup(WORLD, &fresh);
+	MPI_Alltoallv(out, counts, places, MPI_INT, in, own, places, MPI_INT, fresh);
+	keep_handles_a_while();
+	MPI_Comm_free(&fresh);
 	MPI_Bcast(out, 13, MPI_INT, 1, WORLD);
 	MPI_Reduce(out, in, 4, MPI_DOUBLE, MPI_SUM, 0, WORLD);
 	MPI_Allreduce(MPI_IN_PLACE, in, 9, MPI_DOUBLE, MPI_MAX, WORLD);

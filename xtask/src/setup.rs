@@ -42,6 +42,7 @@ pub const TEST: &[&str] = &[
     "systemd",
     "unzip",
     "util-linux",
+    "valgrind",
 ];
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
 pub const BENCH: &[&str] = &["bpftrace", "git", "gromacs", "linux-perf", "uftrace"];

@@ -88,6 +88,10 @@ pub(crate) fn tracing(run: &Run) -> Vec<String> {
         "entries and exits were lost because the profiler fell behind, so call counts are too low",
     ));
     notes.extend(shedding(run));
+    let bodies = notices(run, NoticeKind::BodyFoundLate).len();
+    notes.extend((bodies > 0).then(|| {
+        format!("OpenMP regions and tasks that got their probes only once they had run: {bodies}. Their first runs are not traced.")
+    }));
     let late = notices(run, NoticeKind::AttachedLate);
     if !late.is_empty() {
         let processes = run

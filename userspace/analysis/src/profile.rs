@@ -198,7 +198,7 @@ impl<'a> Builder<'a> {
             let node = self.add(
                 (row.process, row.thread),
                 open.last().map(|&(.., node)| node),
-                &row.name.as_str().into(),
+                &row.name,
                 row.times,
                 false,
             );
@@ -234,13 +234,7 @@ impl<'a> Builder<'a> {
                 open.push((
                     depth,
                     end,
-                    self.add(
-                        self.task(thread),
-                        parent,
-                        &paths.label(path).into(),
-                        once(start, end),
-                        true,
-                    ),
+                    self.add(self.task(thread), parent, paths.label(path), once(start, end), true),
                 ));
             }
         }

@@ -136,14 +136,25 @@ impl Binary {
         self.read_at(offset.0, len.min(segment.end - address.0))
     }
 
+    /// Whether the kernel starts this program through a dynamic loader.
+    pub fn has_interpreter(&self) -> bool {
+        self.segments_of(elf::PT_INTERP).next().is_some()
+    }
+
+    /// The start of the data that is made read-only once the file has been relocated.
+    pub fn relro_offset(&self) -> Option<FileOffset> {
+        self.segments_of(elf::PT_GNU_RELRO)
+            .next()
+            .map(|segment| FileOffset(segment.p_offset.get(LE)))
+    }
+
     pub(crate) fn entry(&self) -> Address {
         self.entry
     }
 
     /// Whether the kernel starts programs at this file's entry point.
     pub(crate) fn is_program(&self) -> bool {
-        self.segments_of(elf::PT_INTERP).next().is_some()
-            || self.segments_of(elf::PT_DYNAMIC).next().is_none()
+        self.has_interpreter() || self.segments_of(elf::PT_DYNAMIC).next().is_none()
     }
 
     /// The addresses that hold instructions.

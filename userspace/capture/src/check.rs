@@ -53,18 +53,16 @@ pub fn capabilities() -> Vec<Capability> {
     let [privilege, btf, lockdown, helpers] = REQUIREMENTS;
     let unprivileged = [privilege, btf, lockdown]
         .map(|(name, test)| entry(name, true, test().err().map(|error| error.to_string())));
+    let settings = bpf::Settings {
+        waits: true,
+        traces: true,
+        may_pause: true,
+        moves: true,
+        ..Default::default()
+    };
     let privileged = [
         required(helpers.0, &helpers.1),
-        required("in-kernel unwinder", &|| {
-            Bpf::load(&bpf::Settings {
-                waits: true,
-                traces: true,
-                may_wait: true,
-                moves: true,
-                ..Default::default()
-            })
-            .map(drop)
-        }),
+        required("in-kernel unwinder", &|| Bpf::load(&settings).map(drop)),
         required("sampling on cpu-clock", &|| {
             perf::open_cpu_clock(std::process::id(), 1_000_000_000, true).map(drop)
         }),
@@ -80,13 +78,13 @@ pub fn capabilities() -> Vec<Capability> {
         ),
         optional(
             "first calls of a launched command",
-            &bpf::has_sleepable_uprobes,
-            "before Linux 6.0 a process cannot be held as it loads a library, so its first calls may be missed",
+            &|| Bpf::load(&settings).is_ok_and(|bpf| bpf.pauses),
+            "a process cannot be paused as it loads a runtime, so its first calls may be missed; add bpf to the lsm= list on the kernel's command line",
         ),
         optional(
             "return probes",
             &bpf::has_safe_return_probes,
-            "on this kernel they would kill a process with a seccomp filter, so exits are probed instead, at a higher cost",
+            "on this kernel they would kill a process with a seccomp filter, so some functions that you name cost more to trace",
         ),
     ];
     unprivileged.into_iter().chain(privileged).collect()

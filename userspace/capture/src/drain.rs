@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, SyncSender};
 
+use bprof_binary::FileOffset;
 use bprof_recording::{
-    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, StackId, Ticket,
+    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, StackId, ThreadId, Ticket,
 };
 use rustc_hash::FxHashMap;
 
 use crate::bpf::{self, Bpf, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
 use crate::handles::Resolving;
-use crate::launch::Following;
-use crate::probes::{Budget, Cause, Found, Tracing};
+use crate::probes::{Budget, Cause, Found, PauseBudget, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::perf::Timers;
@@ -32,7 +32,6 @@ const _: () = assert!(types::limits::REMEMBERED_TICKETS.0 == 1 << u16::BITS);
 pub(crate) struct Workers {
     pub(crate) unwinder: Sender<Unwinding>,
     pub(crate) tracer: Sender<Tracing>,
-    pub(crate) follower: Sender<Following>,
     pub(crate) resolver: Sender<Resolving>,
     pub(crate) gauges: SyncSender<Vec<Arc<Image>>>,
 }
@@ -48,12 +47,15 @@ pub(crate) struct Drain<'a> {
     pub(crate) workers: Workers,
     pub(crate) waiting_bytes: &'a AtomicUsize,
     pub(crate) budget: Option<Budget>,
+    pub(crate) pause_budget: Option<PauseBudget>,
     pub(crate) waits: Waits,
     /// For each thread, the copy whose stack event is next.
     pub(crate) copies: FxHashMap<u32, StackCopy>,
     /// The stacks of recent calls with their tickets, each at the low bits of its ticket.
     pub(crate) call_stacks: FxHashMap<u16, (u32, StackId)>,
     pub(crate) texts: Texts,
+    /// The time of the latest fork, exec or exit.
+    pub(crate) last_task_event: Nanos,
     pub(crate) samples: u64,
     pub(crate) calls: u64,
 }
@@ -65,12 +67,16 @@ impl Drain<'_> {
         if let Some(ended) = self.tasks.note_user(&event, &header, time) {
             if let Some(thread) = ended.thread {
                 self.waits.forget(thread);
-                self.budget.iter_mut().for_each(|budget| budget.close(thread));
+                self.budget.iter_mut().for_each(|budget| budget.close(thread, time));
             }
             if let Some(process) = ended.process {
-                self.workers.tracer.send(Tracing::Exited(process)).ok();
+                let image = self.tasks.image(ended.pid);
+                self.workers.tracer.send(Tracing::ChangedUser { before: process, image }).ok();
                 self.scan(ended.pid, Cause::CodeMapped);
             }
+        }
+        if matches!(event, Event::Fork(_) | Event::Exec { .. } | Event::Exit { .. }) {
+            self.last_task_event = self.last_task_event.max(time);
         }
         match event {
             Event::Call(call) => self.call(pid, tid, time, call),
@@ -111,7 +117,8 @@ impl Drain<'_> {
                 };
                 self.sink.lock().records().tickets.push(ticket);
             }
-            Event::Handle(event) => self.new_handle(event),
+            Event::Handle(event) => self.new_handle(event, time),
+            Event::Array(array) => drop(self.workers.resolver.send(Resolving::Array(array))),
             // A ticket for every call would be most of the recording, so one is kept only for a copied stack.
             Event::CallStack(stack)
                 if stack.completeness.is_some_and(|why| why != Completeness::RulesNotLoaded) =>
@@ -149,8 +156,17 @@ impl Drain<'_> {
             Event::Moved if self.tasks.moved(pid) => {}
             Event::Moved | Event::Step => self.scout.suspect(pid),
             Event::CodeMapped => self.scan(pid, Cause::CodeMapped),
-            Event::Held => {
-                drop(self.workers.follower.send(Following::Loaded(self.tasks.image(pid), tid)))
+            Event::Paused => self.scan(pid, Cause::Paused { tid, is_in_exec: header.place != 0 }),
+            Event::PauseEnded => {
+                let (thread, length) =
+                    (self.tasks.thread(pid, tid), u64::from(header.place) * 1000);
+                self.sink.lock().charge(thread, length);
+                self.pause_budget.iter_mut().for_each(|it| it.paused(pid, time, Nanos(length)));
+            }
+            Event::Cost(function, cost_ns) => {
+                let thread = self.tasks.thread(pid, tid);
+                self.sink.lock().charge(thread, cost_ns);
+                self.charge_budget((pid, thread), function, time, cost_ns);
             }
         }
     }
@@ -227,24 +243,28 @@ impl Drain<'_> {
         builder.charge(thread, event.cost_ns);
         drop(builder);
         self.calls += u64::from(matches!(event.kind, CallKind::Enter | CallKind::EnterHooked));
-        let shed = self
-            .budget
-            .as_mut()
-            .map(|budget| budget.charge(thread, event.function, time, event.cost_ns));
-        if let Some(functions) = shed.filter(|functions| !functions.is_empty()) {
-            self.workers.tracer.send(Tracing::Shed(self.tasks.image(pid), functions)).ok();
+        self.charge_budget((pid, thread), event.function, time, event.cost_ns);
+    }
+
+    fn charge_budget(&mut self, by: (u32, ThreadId), function: FunctionId, time: Nanos, ns: u64) {
+        let shed = self.budget.as_mut().and_then(|budget| budget.charge(by, function, time, ns));
+        if let Some((functions, reach)) = shed {
+            self.workers.tracer.send(Tracing::Shed(self.tasks.image(by.0), functions, reach)).ok();
         }
     }
 
-    fn new_handle(&mut self, event: types::handle_event) {
-        let (image, tid, address) =
-            (self.tasks.image(event.header.pid), event.header.tid, event.key.handle);
-        let kind = match types::value_type(event.key.r#type) {
-            types::value_type::VALUE_REGION => Found::Region,
-            types::value_type::VALUE_TASK => Found::Task,
+    fn new_handle(&mut self, event: types::handle_event, time: Nanos) {
+        let (image, frame) = (self.tasks.image(event.header.pid), event.key.handle);
+        let place = (ModuleId((frame >> 32) as u32), FileOffset(frame & 0xffff_ffff));
+        let message = match types::value_type(event.key.r#type) {
+            types::value_type::VALUE_REGION => Tracing::Body(image, place, Found::Region, time),
+            types::value_type::VALUE_TASK => Tracing::Body(image, place, Found::Task, time),
+            types::value_type::VALUE_RETURN_SITE => {
+                Tracing::ReturnSite(image, place, FunctionId(event.function))
+            }
             _ => return drop(self.workers.resolver.send(Resolving::Handle(image, event))),
         };
-        self.workers.tracer.send(Tracing::Body { image, tid, address, kind }).ok();
+        self.workers.tracer.send(message).ok();
     }
 
     /// Records a stack, or has it finished first if the rest of it is a copy.
@@ -278,8 +298,10 @@ impl Drain<'_> {
         if self.timers.was_missed(tid, task.parent_tid, time) {
             self.timers.offer(tid, || self.sink.now());
         }
-        if pid != task.parent_pid {
-            self.scan(pid, Cause::Forked);
+        if pid != task.parent_pid && !self.scans_lazily {
+            let (child, parent) =
+                (self.tasks.image(pid), self.tasks.image(task.parent_pid).process);
+            self.workers.tracer.send(Tracing::Forked { child, parent }).ok();
         }
     }
 
@@ -287,10 +309,12 @@ impl Drain<'_> {
         if let Some(thread) = self.tasks.thread_exited(task.header.tid, task.cpu_ns, time) {
             self.waits.forget(thread);
             self.copies.remove(&task.header.tid);
-            self.budget.iter_mut().for_each(|budget| budget.close(thread));
+            self.budget.iter_mut().for_each(|budget| budget.close(thread, time));
         }
         if was_last && let Some(process) = self.tasks.process_exited(task.header.pid) {
-            self.workers.tracer.send(Tracing::Exited(process)).ok();
+            let trapped_ns = if task.has_trapped != 0 { task.cpu_ns } else { 0 };
+            self.workers.tracer.send(Tracing::Exited { process, trapped_ns }).ok();
+            self.pause_budget.iter_mut().for_each(|budget| budget.exited(task.header.pid, time));
         }
     }
 }

@@ -26,7 +26,7 @@ pub use check::{Capability, capabilities};
 pub use counting::PerfEvent;
 pub use credentials::Credentials;
 pub use error::Error;
-pub use launch::{Invoker, Launch};
+pub use launch::{Invoker, Launch, was_ignored};
 pub use probes::{Listed, ProbeSet, Program, list as list_probes};
 pub use profiler::{Options, Profiler, Selection, Status, Unwind};
 pub use secrets::{KnownSecrets, redact_arguments, redact_variable};

@@ -108,7 +108,7 @@ impl<'a> Profiler<'a> {
         let (_, most) =
             getrlimit(Resource::RLIMIT_NOFILE).while_trying_to("read the limit on open files")?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-        // A job keeps every core busy, and while we wait for one its events pile up and it may be held.
+        // A job keeps every core busy, and while we wait for one its events pile up and it may be paused.
         // SAFETY: setpriority takes no pointers. If it is refused, we are only slower.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
         // A launched command may load its match later, so that is only known at the end.
@@ -116,8 +116,8 @@ impl<'a> Profiler<'a> {
             probes::check_matches(&options.probes, pids)?;
         }
         let settings = Settings {
-            may_wait: matches!(selection, Selection::Launched(_)),
-            wanted_libraries: probes::wanted_libraries(&options.probes),
+            may_pause: matches!(selection, Selection::Launched(_)),
+            name_interests: probes::name_interests(&options.probes),
             waits: options.waits,
             counts: !options.events.is_empty(),
             traces: !options.probes.is_empty(),

@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,14 +15,13 @@ use libbpf_rs::RingBufferBuilder;
 use nix::time::ClockId;
 
 use crate::bpf::Bpf;
-use crate::bpf::types::loss;
+use crate::bpf::types::{limits, loss};
 use crate::drain::{Drain, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
 use crate::gauges::{self, read_gauges};
 use crate::handles::run_resolver;
-use crate::launch::{Following, run_follower};
-use crate::probes::{Budget, Indispensable, Surroundings, Tracing, run_tracer};
+use crate::probes::{Budget, Indispensable, PauseBudget, Surroundings, Tracing, run_tracer};
 use crate::sink::{Sink, clock_ns};
 use crate::target::perf::{Timers, open_cpu_clock};
 use crate::target::{Counters, Describer, Scout, Tasks, process_of, select_trees};
@@ -30,13 +29,14 @@ use crate::waits::Waits;
 use crate::{Error, Launch, Options, Scope, Selection, Status, redact_arguments};
 
 const TICK: Duration = Duration::from_millis(100);
+const TASK_BATCH: Duration = Duration::from_millis(limits::TASK_BATCH_MS.0 as u64);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// Reading a counter interrupts its thread.
 const COUNT_EVERY: Duration = Duration::from_secs(10);
 const MAX_CHUNK_EVENTS: usize = 1 << 18;
 /// How many events are drained before the clock is looked at again.
 const BATCH: usize = 1 << 14;
-/// Chunks that may wait for a slow disk. After that the ring fills, and events are counted as lost.
+/// Chunks that may wait for a slow disk. When one more is full, events are dropped and counted.
 const MAX_WAITING_CHUNKS: usize = 4;
 
 pub(crate) fn record(
@@ -47,13 +47,27 @@ pub(crate) fn record(
     supervise: impl FnMut(Status) -> ControlFlow<()>,
 ) -> Result<(), Error> {
     let (to_name, locations) = mpsc::channel();
-    let (to_write, chunks) = mpsc::sync_channel(MAX_WAITING_CHUNKS);
+    let (to_write, chunks) = mpsc::channel();
+    let waiting_chunks = &AtomicUsize::new(0);
     let sink = &Sink::new(to_name);
     let modules = &Modules::new(bpf, sink, options.unwind);
-    let session =
-        Session { bpf, options, sink, modules, waiting_bytes: AtomicUsize::new(0), to_write };
+    let session = Session {
+        bpf,
+        options,
+        sink,
+        modules,
+        waiting_bytes: AtomicUsize::new(0),
+        to_write,
+        waiting_chunks,
+    };
     thread::scope(|scope| {
-        let writer = scope.spawn(move || chunks.iter().try_for_each(&mut output));
+        let writer = scope.spawn(move || {
+            let taken = |_: &Chunk| _ = waiting_chunks.fetch_sub(1, Ordering::Relaxed);
+            let written = chunks.iter().inspect(taken).try_for_each(&mut output);
+            // The next chunk is then sent, which fails and so ends the recording.
+            waiting_chunks.store(0, Ordering::Relaxed);
+            written
+        });
         let namer = scope.spawn(|| name_locations(locations, bpf, modules, sink, options));
         let ended = thread::scope(|scope| session.run(scope, selection, supervise));
         sink.close_locations();
@@ -78,19 +92,31 @@ struct Session<'a> {
     sink: &'a Sink,
     modules: &'a Modules<'a>,
     waiting_bytes: AtomicUsize,
-    to_write: SyncSender<Chunk>,
+    to_write: Sender<Chunk>,
+    waiting_chunks: &'a AtomicUsize,
 }
 
-/// Ends the threads that would otherwise wait for each other's channels to close.
-struct Finisher {
-    tracer: Sender<Tracing>,
-    follower: Sender<Following>,
-}
+/// Ends the tracing thread, which would otherwise wait for its channel to close.
+struct Finisher(Sender<Tracing>);
 
 impl Drop for Finisher {
     fn drop(&mut self) {
-        self.follower.send(Following::Finish).ok();
-        self.tracer.send(Tracing::Finish).ok();
+        self.0.send(Tracing::Finish).ok();
+    }
+}
+
+/// How the selected processes are doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// A launched command's exec may yet fail.
+    Starting,
+    Running,
+    Ended,
+}
+
+impl Stage {
+    fn running_if(is_running: bool) -> Result<Self, Error> {
+        Ok(if is_running { Self::Running } else { Self::Ended })
     }
 }
 
@@ -104,9 +130,8 @@ impl Session<'_> {
     ) -> Result<(Nanos, Waits), Error> {
         let Self { bpf, options, sink, modules, .. } = *self;
         let ((unwinder, unwinding), (tracer, tracing)) = (mpsc::channel(), mpsc::channel());
-        let ((follower, following), (resolver, resolving)) = (mpsc::channel(), mpsc::channel());
-        let finisher = Finisher { tracer: tracer.clone(), follower: follower.clone() };
-        let follows = matches!(selection, Selection::Launched(_)) && !options.probes.is_empty();
+        let (resolver, resolving) = mpsc::channel();
+        let _finisher = Finisher(tracer.clone());
         let indispensable = Indispensable::default();
         let surroundings = Surroundings {
             bpf,
@@ -116,7 +141,7 @@ impl Session<'_> {
             indispensable: indispensable.clone(),
             unwinder: unwinder.clone(),
             resolver: resolver.clone(),
-            follower: follows.then(|| follower.clone()),
+            overhead: options.overhead,
         };
         scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
         scope.spawn(move || run_resolver(resolving, bpf, sink, &options.probes));
@@ -124,6 +149,7 @@ impl Session<'_> {
         scope.spawn(move || read_gauges(rounds, sink, if options.is_frugal { 5000 } else { 300 }));
         scope.spawn(move || run_tracer(surroundings, tracing));
         let describer = Describer::new(options.redact);
+        let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1);
         let mut drain = Drain {
             sink,
             tasks: Tasks::new(
@@ -141,13 +167,15 @@ impl Session<'_> {
                 options.period_ns(),
                 Counters::new(&options.events, bpf.counter(), options.period_ns()),
             ),
-            workers: Workers { unwinder, tracer, follower, resolver, gauges },
+            workers: Workers { unwinder, tracer, resolver, gauges },
             waiting_bytes: &self.waiting_bytes,
-            budget: options.overhead.map(|share| Budget::new(share, indispensable)),
+            budget: options.overhead.map(|share| Budget::new(share, cpus, indispensable)),
+            pause_budget: options.overhead.map(PauseBudget::new),
             waits: Waits::default(),
             copies: Default::default(),
             call_stacks: Default::default(),
             texts: Default::default(),
+            last_task_event: Nanos(0),
             samples: 0,
             calls: 0,
         };
@@ -157,7 +185,7 @@ impl Session<'_> {
                     pids.iter().map(|&pid| process_of(pid)).collect::<Result<Vec<_>, _>>()?;
                 self.attach(&roots, true, &mut drain)?;
                 drain.scout.suspect_running_steps(&drain.tasks);
-                self.drain(drain, || bpf.has_selection(), supervise)
+                self.drain(drain, || Stage::running_if(bpf.has_selection()), supervise)
             }
             Selection::Scope { scope, is_endless } => {
                 // A thread with no timer is only noted, but a machine that allows none is an error.
@@ -177,15 +205,15 @@ impl Session<'_> {
                     Scope::Cgroup(folder) => folder.exists(),
                     Scope::Job(_) => is_endless || bpf.has_selection(),
                 };
-                self.drain(drain, is_running, supervise)
+                self.drain(drain, || Stage::running_if(is_running()), supervise)
             }
             Selection::Launched(launch) => {
-                let root = launch.pid;
-                if follows {
-                    self.follow(scope, root, following, finisher.tracer.clone());
-                }
                 self.launch(launch, &mut drain)?;
-                self.drain(drain, || bpf.is_selected(root), supervise)
+                let stage = || match launch.has_started(!bpf.is_selected(launch.pid))? {
+                    true => Stage::running_if(bpf.is_selected(launch.pid)),
+                    false => Ok(Stage::Starting),
+                };
+                self.drain(drain, stage, supervise)
             }
         }
     }
@@ -230,11 +258,20 @@ impl Session<'_> {
         program
             .and_then(|path| self.modules.program(path, launch.credentials.clone()))
             .inspect(|module| self.modules.load_rules(module));
+        if self.bpf.pauses {
+            let (programs, (done, is_done)) = (launch.programs(), mpsc::channel());
+            drain
+                .workers
+                .tracer
+                .send(Tracing::Expect(programs, launch.credentials.clone(), done))
+                .ok();
+            is_done.recv().ok();
+        }
         self.begin(launch.command.clone(), drain);
         self.bpf.select(launch.pid, true);
         drain.tasks.thread(launch.pid, launch.pid);
         drain.timers.give(launch.pid, true, || self.sink.now())?;
-        launch.start()
+        launch.start(|| self.bpf.allow_pauses(true))
     }
 
     /// Starts the recording's clock, and writes its header.
@@ -268,27 +305,10 @@ impl Session<'_> {
         });
     }
 
-    fn follow<'scope>(
-        &'scope self,
-        scope: &'scope thread::Scope<'scope, '_>,
-        root: u32,
-        messages: Receiver<Following>,
-        tracer: Sender<Tracing>,
-    ) {
-        let (ready, is_ready) = mpsc::channel();
-        scope.spawn(move || run_follower(root, self.bpf, ready, messages, tracer));
-        if let Ok(Err(error)) = is_ready.recv() {
-            let text = format!(
-                "The command could not be followed with ptrace ({error}), so its first calls may be missing."
-            );
-            self.sink.notice(NoticeKind::Tracing, None, text);
-        }
-    }
-
     fn drain(
         &self,
         drain: Drain<'_>,
-        is_running: impl Fn() -> bool,
+        mut stage: impl FnMut() -> Result<Stage, Error>,
         mut supervise: impl FnMut(Status) -> ControlFlow<()>,
     ) -> Result<(Nanos, Waits), Error> {
         let first_scans = Arc::new(());
@@ -310,8 +330,24 @@ impl Session<'_> {
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
             drain.borrow_mut().adopt_newcomers(self.bpf);
-            let Drain { tasks, timers, waits, samples, calls, workers, scout, .. } =
-                &mut *drain.borrow_mut();
+            let Drain {
+                tasks,
+                timers,
+                waits,
+                samples,
+                calls,
+                workers,
+                scout,
+                pause_budget,
+                last_task_event,
+                ..
+            } = &mut *drain.borrow_mut();
+            self.bpf.allow_pauses(pause_budget.as_ref().is_none_or(|it| it.allows_pauses(now)));
+            let stage = stage()?;
+            if stage == Stage::Starting {
+                wait_until_woken(ring.epoll_fd(), Duration::from_millis(1));
+                continue;
+            }
             if gauged.elapsed() >= gauges::PERIOD {
                 gauged = Instant::now();
                 workers.gauges.try_send(tasks.images()).ok();
@@ -344,11 +380,16 @@ impl Session<'_> {
                 calls: *calls,
                 lost,
             };
-            if supervise(status).is_break() || !is_running() {
+            if supervise(status).is_break() || stage == Stage::Ended {
                 break;
             }
             if !is_behind {
-                wait_until_woken(ring.epoll_fd(), scout.patience(tick));
+                // So soon after one task event, the next does not wake us.
+                let is_batching = Duration::from_nanos(now.since(*last_task_event).0) <= TASK_BATCH;
+                wait_until_woken(
+                    ring.epoll_fd(),
+                    scout.patience(if is_batching { TASK_BATCH } else { tick }),
+                );
             }
         }
         self.bpf.set_recording(false);
@@ -360,20 +401,31 @@ impl Session<'_> {
         Ok((ended, std::mem::take(&mut drain.borrow_mut().waits)))
     }
 
-    /// Ends the chunk. Returns whether the recording can still be written.
+    /// Ends the chunk, unless the disk is behind. Returns whether the recording can still be written.
+    ///
+    /// This never waits: the drain must go on ending pauses and keeping probes within their budget.
     fn flush(&self, now: Nanos, finished: bool) -> bool {
-        let chunk =
-            Chunk { progress: Some(self.progress(now, finished)), ..self.sink.lock().take() };
+        if !finished && self.waiting_chunks.load(Ordering::Relaxed) >= MAX_WAITING_CHUNKS {
+            let mut builder = self.sink.lock();
+            if builder.events() > MAX_CHUNK_EVENTS {
+                builder.mark_full();
+            }
+            return true;
+        }
+        let progress = Some(self.progress(now, finished));
+        let chunk = Chunk { progress, ..self.sink.lock().take() };
+        self.waiting_chunks.fetch_add(1, Ordering::Relaxed);
         self.to_write.send(chunk).is_ok()
     }
 
     fn progress(&self, now: Nanos, finished: bool) -> Progress {
+        let dropped = self.sink.lock().dropped();
         Progress {
             time_ns: now.0,
-            lost_samples: self.bpf.losses(loss::LOST_SAMPLES),
-            lost_calls: self.bpf.losses(loss::LOST_CALLS),
+            lost_samples: self.bpf.losses(loss::LOST_SAMPLES) + dropped.samples,
+            lost_calls: self.bpf.losses(loss::LOST_CALLS) + dropped.calls,
             lost_tasks: self.bpf.losses(loss::LOST_TASKS),
-            lost_waits: self.bpf.losses(loss::LOST_WAITS),
+            lost_waits: self.bpf.losses(loss::LOST_WAITS) + dropped.waits,
             sampling_ns: self.bpf.sampling_ns(),
             finished,
         }

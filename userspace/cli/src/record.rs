@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitCode};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_analysis::{Filter, Run, views};
-use bprof_capture::{Invoker, Launch, ProbeSet, Profiler, Selection, Unwind};
+use bprof_capture::{Invoker, Launch, ProbeSet, Profiler, Selection, Status, Unwind};
 use bprof_output::Format;
 
 use crate::args::{self, Record};
@@ -23,7 +24,7 @@ use crate::signals::{Signals, Stop};
 use crate::terminal::{self, StatusLine, say};
 use crate::{options, parse};
 
-/// How long a command gets to end by itself after we were killed, in case it was too.
+/// How long a command gets to end before we say that we are waiting for it.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub fn run(args: Record) -> Result<ExitCode> {
@@ -68,19 +69,20 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .filter(|duration| !duration.is_zero());
 
     let (mut has_begun, mut is_tracing, mut stop) = (false, false, None);
-    let mut status_line = StatusLine::new(!is_attach);
+    // Standard error may be a full pipe or a stopped terminal, which must not hold up the recording.
+    let (to_show, statuses) = mpsc::sync_channel(1);
+    let greeting = is_attach.then(|| {
+        let (name, path) = (&first.name, folder.path.display());
+        format!("bpftrace-prof: recording {name} into {path}; Ctrl-C finishes")
+    });
+    let reporter = std::thread::spawn(move || show_statuses(statuses, greeting));
     let recorded = profiler.record(file, |status| {
         has_begun = true;
         if status.is_tracing && !std::mem::replace(&mut is_tracing, true) && is_attach {
             leader.iter().for_each(Leader::report_start);
-            say(&format!(
-                "bpftrace-prof: recording {} into {}; Ctrl-C finishes",
-                first.name,
-                folder.path.display()
-            ));
         }
         if is_tracing {
-            status_line.show(status);
+            to_show.try_send(status).ok();
         }
         stop = signals.received();
         let is_over = stop.is_some()
@@ -88,7 +90,8 @@ pub fn run(args: Record) -> Result<ExitCode> {
             || duration.is_some_and(|duration| status.elapsed >= duration);
         if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    drop(status_line);
+    drop(to_show);
+    reporter.join().ok();
 
     let finished = match recorded {
         Ok(()) if leader.is_some() => Ok(()),
@@ -107,6 +110,15 @@ pub fn run(args: Record) -> Result<ExitCode> {
     let failed = finished.inspect_err(|error| say(&format!("bpftrace-prof: {error}"))).is_err();
     let status = wait_for(command, stop, &mut signals)?;
     Ok(if failed { ExitCode::FAILURE } else { status })
+}
+
+/// Only an attach has a greeting. A launch shares standard error with its command.
+fn show_statuses(statuses: mpsc::Receiver<Status>, mut greeting: Option<String>) {
+    let mut line = StatusLine::new(greeting.is_none());
+    for status in statuses {
+        greeting.take().inspect(|greeting| say(greeting));
+        line.show(status);
+    }
 }
 
 pub fn settings(args: &Record, invoker: &Invoker) -> Result<Settings> {
@@ -156,22 +168,20 @@ pub fn finish(folder: &mut Folder, settings: &Settings, invoker: &Invoker) -> Re
     Ok(())
 }
 
-/// The command's exit status, as a shell gives it. We never signal the command: if we alone are
-/// told to stop, it is left running.
-fn wait_for(mut command: Child, mut stop: Option<Stop>, signals: &mut Signals) -> Result<ExitCode> {
-    let mut waiting_since = Instant::now();
-    let mut has_explained = false;
+/// The command's exit status, as a shell gives it. A second Ctrl-C leaves the command running.
+fn wait_for(mut command: Child, stop: Option<Stop>, signals: &mut Signals) -> Result<ExitCode> {
+    let mut interrupts = u32::from(stop == Some(Stop::Terminal));
+    let (mut waiting_since, mut has_explained) = (Instant::now(), false);
     loop {
         if let Some(status) = command.try_wait()? {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(ExitCode::from(code.unwrap_or(1) as u8));
         }
-        if let Some(again) = signals.received() {
-            (stop, waiting_since) =
-                (Some(if stop.is_some() { Stop::Killed } else { again }), Instant::now());
+        if signals.received() == Some(Stop::Terminal) {
+            (interrupts, waiting_since) = (interrupts + 1, Instant::now());
         }
         if waiting_since.elapsed() > GRACE {
-            if stop == Some(Stop::Killed) {
+            if interrupts > 1 {
                 say(&format!(
                     "bpftrace-prof: the command goes on running, as process {}",
                     command.id()

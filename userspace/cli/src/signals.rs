@@ -9,7 +9,7 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 pub enum Stop {
     /// By the terminal, which signals a launched command as well.
     Terminal,
-    /// By `kill`, which may have meant us alone.
+    /// By `kill`. A launched command is sent the signal too.
     Killed,
 }
 
@@ -18,8 +18,7 @@ pub struct Signals(SignalsInfo<WithOrigin>);
 impl Signals {
     pub fn watch() -> std::io::Result<Self> {
         // Under nohup, a hangup is not meant to end anything.
-        // SAFETY: ignoring a signal is always sound, and the handler is installed right after.
-        let ignores_hangup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } == libc::SIG_IGN;
+        let ignores_hangup = bprof_capture::was_ignored(SIGHUP);
         let signals = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP));
         Ok(Self(SignalsInfo::new(signals)?))
     }

@@ -90,7 +90,7 @@ fn gather(run: &Run, outputs: &[Output], settings: &Value) -> Value {
         "KERNEL": header.kernel,
         "COMMAND": process.map(|process| &process.arguments),
         "PWD": environment.get("PWD"),
-        "USER": environment.get("USER"),
+        "USER": process.map(|process| &process.user),
         "HOME": environment.get("HOME"),
         "SHELL": environment.get("SHELL"),
         "CPU_MODEL": machine.map(|machine| &machine.model),

@@ -2,11 +2,11 @@
 
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Call, Calls, Chunk, Function, FunctionId, LocationId, ModuleId, Sample, Samples, StackId,
-    ThreadId, Wait, Waits,
+    Call, CallKind, Calls, Chunk, Count, Function, FunctionId, LocationId, ModuleId, Sample,
+    Samples, StackId, ThreadId, Wait, Waits,
 };
 
 /// When a table has remembered this many entries it forgets them, so memory stays flat however
@@ -23,6 +23,21 @@ pub struct Builder {
     functions: u32,
     threads: FxHashMap<ThreadId, Columns>,
     events: usize,
+    is_full: bool,
+    dropped: Dropped,
+    /// The threads whose last call event was dropped.
+    gaps: FxHashSet<ThreadId>,
+}
+
+/// How many events were not kept because the chunk was full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dropped {
+    /// Samples, and occurrences of perf events.
+    pub samples: u64,
+    /// Entries and exits.
+    pub calls: u64,
+    /// Waits.
+    pub waits: u64,
 }
 
 #[derive(Default)]
@@ -102,12 +117,22 @@ impl Builder {
 
     /// Adds a sample.
     pub fn sample(&mut self, thread: ThreadId, sample: Sample) {
+        if self.is_full {
+            return self.dropped.samples += 1;
+        }
         let columns = self.columns(thread);
         columns.samples.push(sample, &mut columns.last_sample);
     }
 
     /// Adds an entry or an exit.
     pub fn call(&mut self, thread: ThreadId, call: Call<'_>) {
+        if self.is_full {
+            self.gaps.insert(thread);
+            return self.dropped.calls += 1;
+        }
+        if !self.gaps.is_empty() && self.gaps.remove(&thread) {
+            self.call(thread, Call { kind: CallKind::Gap, values: &[], ..call });
+        }
         let columns = self.columns(thread);
         columns.calls.push(call, &mut columns.last_call, &mut columns.last_frame);
     }
@@ -119,6 +144,9 @@ impl Builder {
 
     /// Adds a wait.
     pub fn wait(&mut self, thread: ThreadId, wait: Wait) {
+        if self.is_full {
+            return self.dropped.waits += 1;
+        }
         let columns = self.columns(thread);
         columns.waits.push(wait, &mut columns.last_wait);
     }
@@ -126,6 +154,26 @@ impl Builder {
     /// How many samples, calls and waits the chunk holds.
     pub fn events(&self) -> usize {
         self.events
+    }
+
+    /// Adds occurrences of a perf event.
+    pub fn count(&mut self, count: Count) {
+        if self.is_full {
+            return self.dropped.samples += 1;
+        }
+        self.events += 1;
+        self.chunk.counts.push(count);
+    }
+
+    /// Until the chunk is taken, drops and counts further samples, calls and waits. All that they and
+    /// later events refer to is still kept.
+    pub fn mark_full(&mut self) {
+        self.is_full = true;
+    }
+
+    /// All that was dropped so far.
+    pub fn dropped(&self) -> Dropped {
+        self.dropped
     }
 
     /// Ends the chunk, and starts the next.
@@ -147,7 +195,7 @@ impl Builder {
                 chunk.calls.push(calls);
             }
         }
-        self.events = 0;
+        (self.events, self.is_full) = (0, false);
         chunk
     }
 

@@ -86,11 +86,11 @@ pub enum CallKind {
     Exit = 1,
     /// Events of this thread were lost since the one before.
     Gap = 2,
-    /// The function was entered under a return probe, so it stays open through a tail call.
+    /// The function was entered, and stays open through a tail call.
     EnterHooked = 3,
     /// The thread began a new program, which ends all its calls.
     Exec = 4,
-    /// The values for one item of the arrays of the entry before.
+    /// The values for one item of the arrays of the entry before. With none, the call jumps to other code.
     EntryItem = 5,
     /// The values for one item of the arrays of the exit that follows.
     ExitItem = 6,

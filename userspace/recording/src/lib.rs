@@ -13,7 +13,7 @@ mod routines;
 mod shift;
 mod tables;
 
-pub use builder::Builder;
+pub use builder::{Builder, Dropped};
 pub use context::{Clock, Job, Machine, MemoryMap, Setting};
 pub use counters::{Count, PerfEvent, Reading, Series};
 pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};

@@ -365,7 +365,7 @@ pub struct Ticket {
     /// Its id, which is never 0.
     #[prost(uint32, tag = "1")]
     pub id: u32,
-    /// A datatype's size in bytes, the number of a communicator's peers, or a [`crate::StackId`].
+    /// A datatype's size in bytes, the number of a communicator's peers, a sum over them, or a [`crate::StackId`].
     #[prost(uint64, optional, tag = "2")]
     pub size: Option<u64>,
     /// A file's path, or any other text.
@@ -408,4 +408,6 @@ pub enum NoticeKind {
     AttachedLate = 2,
     /// The probes of the function named in the text were removed from the process, for their cost.
     Shed = 3,
+    /// The outlined function named in the text has probes from now on, and was run before without.
+    BodyFoundLate = 4,
 }

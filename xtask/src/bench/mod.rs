@@ -5,6 +5,7 @@ mod finishing;
 mod forks;
 mod gromacs;
 mod overhead;
+mod pauses;
 mod perf;
 mod reading;
 mod runtime_calls;
@@ -38,6 +39,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("gromacs", gromacs::on_every_core),
     ("gromacs-threads", gromacs::on_two_threads),
     ("forks", forks::slowdown),
+    ("pauses", pauses::cost),
     ("witness", tracing::exactness),
     ("loops", finishing::loops),
     ("finish", finishing::summary),

@@ -122,10 +122,10 @@ pub fn gpu_launch(profiler: &Path) -> Result<()> {
         tracer.iter_mut().for_each(|tracer| drop(tracer.finish().succeeded()));
         Ok(printed.trim().parse()?)
     };
-    // The same site and the same return probe, with no values read.
+    // The same function, with no values read.
     let scratch = Profile::new(profiler);
     let plain_set = scratch.scratch().join("plain.toml");
-    let set = "libraries = 'libamdhip64*'\nruntime = { files = 'libamdhip64*', client_imports = 'hip*' }\n[[function]]\nsymbols = 'hipLaunchKernel'";
+    let set = "libraries = 'libamdhip64*'\n[[function]]\nsymbols = 'hipLaunchKernel'";
     std::fs::write(&plain_set, set)?;
     let (mut launches, mut plain) = (Vec::new(), Vec::new());
     for _ in 0..3 * ROUNDS {

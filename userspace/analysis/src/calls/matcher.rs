@@ -84,6 +84,12 @@ impl Matcher {
             (kind, Some(function))
                 if !matches!(kind, CallKind::Gap | CallKind::Exec)
                     && self.shed.contains(&function) => {}
+            (CallKind::EntryItem, _) if event.values.is_empty() => {
+                let chain = self.open.iter().rev().take_while(|call| call.frame == event.frame);
+                for call in chain.take(MAX_INTERNAL_DISTANCE) {
+                    scopes.jumped(self.thread, call.scope.0, event.time);
+                }
+            }
             (CallKind::EntryItem, _) => {
                 let entered = self
                     .open
@@ -149,7 +155,7 @@ impl Matcher {
         scopes: &mut Scopes<'_>,
         done: &mut impl FnMut(Completed<'_>, &Paths),
     ) {
-        // Under a return probe, a call that shares our frame has jumped here and will still exit.
+        // A call that shares our frame, and stays open through tail calls, has jumped here.
         let jumped_here =
             |call: &Open| call.is_hooked && !call.is_partial && call.function != function;
         self.set_aside_while(

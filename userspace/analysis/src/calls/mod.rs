@@ -117,7 +117,7 @@ pub(crate) fn replay_unfiltered<'a>(
                         .filter(|&index| run.functions[index].name == notice.text)
                         .map(|index| (time, index)),
                 ),
-                NoticeKind::Sampling | NoticeKind::Tracing => {}
+                NoticeKind::Sampling | NoticeKind::Tracing | NoticeKind::BodyFoundLate => {}
             }
         }
         let history = |thread: usize| {

@@ -1,5 +1,7 @@
 //! The distinct chains of traced calls.
 
+use std::sync::Arc;
+
 use bprof_recording::Function;
 use rustc_hash::FxHashMap;
 
@@ -21,7 +23,7 @@ pub(crate) struct Path {
 pub(crate) struct Paths {
     pub(crate) paths: Vec<Path>,
     index: FxHashMap<(usize, Option<usize>, usize), usize>,
-    names: Vec<String>,
+    names: Vec<Arc<str>>,
     name_index: FxHashMap<String, usize>,
     /// For each function, its name, a number for its set, and whether only outermost calls count.
     functions: Vec<(usize, usize, bool)>,
@@ -52,7 +54,7 @@ impl Paths {
     }
 
     /// The name at the end of a path.
-    pub(crate) fn label(&self, path: usize) -> &str {
+    pub(crate) fn label(&self, path: usize) -> &Arc<str> {
         &self.names[self.paths[path].name]
     }
 

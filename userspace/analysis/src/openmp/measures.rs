@@ -22,6 +22,7 @@ pub(crate) struct RegionMeasures {
     pub(crate) fork: Option<u32>,
     pub(crate) count: u64,
     pub(crate) largest_team: usize,
+    pub(crate) has_unmeasured_runs: bool,
     /// These cover the runs that could be measured.
     pub(crate) time: f64,
     pub(crate) threads: BTreeMap<usize, Share>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bprof_recording::{Nanos, NoticeKind};
+use rustc_hash::FxHashMap;
 
 use super::Role;
 use crate::Run;
@@ -86,8 +87,36 @@ pub(super) fn measured_until(run: &Run) -> Vec<Nanos> {
     until
 }
 
-/// Whether a run of a region is seen whole. After an attach, threads are not held for a new body's
-/// probes, so the first is not.
-pub(super) fn is_seen_whole(run: &Run, process: usize, is_first: bool) -> bool {
-    !is_first || !run.nodes[run.processes[process].node].header.command.is_empty()
+/// For each region whose body got its probes late in a process, when it did.
+pub(super) struct LateBodies(FxHashMap<(usize, Region), Nanos>);
+
+impl LateBodies {
+    pub(super) fn of(run: &Run) -> Self {
+        let mut since = FxHashMap::default();
+        for node in &run.nodes {
+            let functions = run.functions[node.functions.clone()].iter();
+            let sites: FxHashMap<_, _> = functions.map(|body| (&body.name, body.site)).collect();
+            let late =
+                node.notices.iter().filter(|notice| notice.kind() == NoticeKind::BodyFoundLate);
+            since.extend(late.filter_map(|notice| {
+                let body = run.locations_of(node.stack(*sites.get(&notice.text)?)).next()?;
+                Some(((notice.process? as usize, Region::at(body)), Nanos(notice.time_ns)))
+            }));
+        }
+        Self(since)
+    }
+
+    /// Whether a run of a region that starts at `time` is seen whole. After an attach, the first may
+    /// have started while the probes were being placed.
+    pub(super) fn is_seen_whole(
+        &self,
+        run: &Run,
+        (process, region): (usize, Option<&Region>),
+        time: Nanos,
+        is_first: bool,
+    ) -> bool {
+        let since = region.and_then(|region| self.0.get(&(process, region.clone())));
+        let was_launched = !run.nodes[run.processes[process].node].header.command.is_empty();
+        since.is_none_or(|&since| time >= since) && (was_launched || !is_first)
+    }
 }

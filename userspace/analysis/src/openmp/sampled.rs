@@ -73,6 +73,7 @@ struct Placer<'a> {
     /// The traced bodies by their start, each with its size.
     bodies: BTreeMap<Region, u64>,
     measured_until: Vec<Nanos>,
+    late_bodies: regions::LateBodies,
     processes: FxHashMap<usize, ProcessState>,
     samples: FxHashMap<(usize, Option<u32>, Completeness), (u64, u64)>,
     estimates: BTreeMap<Region, Estimate>,
@@ -106,6 +107,7 @@ pub(crate) fn place_workers(run: &mut Run) -> Result<(), Error> {
         made,
         bodies,
         measured_until: regions::measured_until(run),
+        late_bodies: regions::LateBodies::of(run),
         processes,
         samples,
         estimates,
@@ -223,7 +225,8 @@ impl Placer<'_> {
                 let state = self.processes.entry(process).or_default();
                 let is_first =
                     region.as_ref().is_some_and(|region| !state.seen.contains_key(region));
-                let is_measured = regions::is_seen_whole(run, process, is_first);
+                let is_measured =
+                    self.late_bodies.is_seen_whole(run, (process, region.as_ref()), time, is_first);
                 state.seen.extend(region.clone().map(|region| (region, is_measured)));
                 state
                     .open

@@ -144,7 +144,7 @@ fn each_call(run: &Run, links: &Links<'_>, visit: &mut impl FnMut(Item<'_>)) -> 
                     flows_to_start.push(next_flow);
                     teams.entry(team).or_default().push(next_flow);
                 }
-                _ if paths.label(call.path) == "ompt_implicit_task" => {}
+                _ if &**paths.label(call.path) == "ompt_implicit_task" => {}
                 _ => flows_from.extend(teams.remove(&team).unwrap_or_default()),
             }
         }
@@ -294,6 +294,7 @@ fn each_notice(run: &Run, node: &Node, visit: &mut impl FnMut(Item<'_>)) {
         let text = match notice.kind() {
             NoticeKind::Shed => &format!("{} shed: no longer traced", notice.text),
             NoticeKind::AttachedLate => &format!("{} probes attached", notice.text),
+            NoticeKind::BodyFoundLate => &format!("probes attached to {}", notice.text),
             NoticeKind::Sampling | NoticeKind::Tracing => continue,
         };
         let process = notice.process.map(|process| process as usize);

@@ -72,7 +72,7 @@ pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usiz
             threads: total.largest_team,
             time_s: total.time,
             load_balance: ratio(total.mean_work, total.most_work),
-            estimated: estimate.is_some(),
+            estimated: estimate.is_some() || total.has_unmeasured_runs,
             ..Row::default()
         };
         regions.push((row.with_shares(selected.values()), selected));
@@ -121,7 +121,7 @@ fn table(run: &Run, measures: &Measures, per_thread: bool) -> Table<Row> {
         )
     }));
     let has_estimates = table.rows.iter().any(|row| row.estimated);
-    table.notes.extend(has_estimates.then(|| "Where a region was not traced, its time, work and wait are estimated from samples, and its count is too low.".into()));
+    table.notes.extend(has_estimates.then(|| "Where a region was not traced, its time, work and wait are estimated from samples, and its count may be too low.".into()));
     table
 }
 

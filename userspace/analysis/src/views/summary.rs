@@ -46,7 +46,8 @@ pub struct Row {
     pub thread_s: f64,
     /// An estimate of what probes cost all threads, over the whole recording.
     pub probe_cost_s: f64,
-    /// An estimate of the largest share of its life that probes cost any one thread.
+    /// An estimate of the largest share of its life that probes and pauses cost any one thread.
+    /// Short threads that ran one after another count as one thread.
     pub probe_overhead_pct: Option<f64>,
     /// The traced calls.
     pub calls: u64,
@@ -98,7 +99,7 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
     let times = (0..paths.paths.len()).map(|path| (path, traced.tree.of(path).0));
     for (path, times) in times.filter(|(_, times)| times.count > 0) {
         let total = by_name.entry(paths.label(path)).or_insert_with(|| CallTotal {
-            name: paths.label(path).into(),
+            name: paths.label(path).to_string(),
             ..CallTotal::default()
         });
         (total.count, total.time_s) = (total.count + times.count, total.time_s + times.sum);
@@ -138,9 +139,7 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
         probe_cost_s: threads()
             .map(|thread| Nanos(run.threads[thread].probe_cost_ns).seconds())
             .sum(),
-        probe_overhead_pct: threads()
-            .filter_map(|thread| probe_overhead_pct(run, thread))
-            .max_by(f64::total_cmp),
+        probe_overhead_pct: probe_overhead_pct(run, threads()),
         calls: calls.iter().map(|total| total.count).sum(),
         bpf_s_per_sample: bpf_s_per_sample(run),
         started_unix_s: run
@@ -204,11 +203,23 @@ fn bpf_s_per_sample(run: &Run) -> Option<f64> {
     (samples > 0 && seconds > 0.0).then(|| seconds / samples as f64)
 }
 
-fn probe_overhead_pct(run: &Run, thread: usize) -> Option<f64> {
-    /// A thread that lives for a moment and makes a few calls says nothing about the job.
+fn probe_overhead_pct(run: &Run, threads: impl Iterator<Item = usize>) -> Option<f64> {
+    /// By itself, a thread that lives for a moment and makes a few calls says nothing about the job.
     const SHORTEST_LIFE_SHARE: u64 = 10;
-    let (Thread { record, probe_cost_ns, .. }, recorded) =
-        (&run.threads[thread], run.node_of(thread).progress.time_ns);
-    let life = record.end_ns.unwrap_or(recorded).saturating_sub(record.start_ns);
-    percent(*probe_cost_ns, life).filter(|_| life >= recorded / SHORTEST_LIFE_SHARE)
+    let (mut shares, mut short) = (Vec::new(), BTreeMap::<_, (u64, u64)>::new());
+    for thread in threads {
+        let (Thread { record, probe_cost_ns, .. }, node) =
+            (&run.threads[thread], run.node_of(thread));
+        let recorded = node.progress.time_ns;
+        let life = record.end_ns.unwrap_or(recorded).saturating_sub(record.start_ns);
+        if life >= recorded / SHORTEST_LIFE_SHARE {
+            shares.extend(percent(*probe_cost_ns, life));
+        } else if *probe_cost_ns > 0 {
+            let (cost, lives) = short.entry((node.threads.start, recorded)).or_default();
+            (*cost, *lives) = (cost.saturating_add(*probe_cost_ns), lives.saturating_add(life));
+        }
+    }
+    let of_short =
+        short.into_iter().map(|((_, recorded), (cost, lives))| percent(cost, lives.max(recorded)));
+    shares.into_iter().chain(of_short.flatten()).max_by(f64::total_cmp)
 }

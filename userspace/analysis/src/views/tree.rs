@@ -1,5 +1,7 @@
 //! The traced calls of each thread, as a tree.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -18,7 +20,7 @@ pub struct Row {
     /// How many rows enclose it.
     pub depth: u32,
     /// The function, or at depth 0 the program.
-    pub name: String,
+    pub name: Arc<str>,
     /// The number of calls.
     pub count: u64,
     /// Their total wall time.
@@ -112,15 +114,16 @@ fn table(run: &Run, named: &Paths, totals: &Totals) -> Table<Row> {
             continue;
         }
         let below_s: f64 = below.iter().map(|&child| totals.of(child).0.sum).sum();
-        let name = node.map_or(process.record.name.as_str(), |path| named.label(path));
+        let name = node
+            .map_or_else(|_| process.record.name.as_str().into(), |path| named.label(path).clone());
         let shed = shed
-            .get(name)
+            .get(&*name)
             .and_then(|shed| shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process)));
         rows.push(Row {
             rank: process.record.rank,
             thread: thread.number,
             depth: node.map_or(0, |path| paths[path].depth),
-            name: name.into(),
+            name,
             count: times.count,
             sum_s: times.sum,
             mean_s: times.mean(),

@@ -11,7 +11,7 @@ use super::{Function, added_constant, direct_target, dwarf_number, written};
 use crate::Address;
 
 /// The registers of the first six integer arguments, by DWARF number.
-const ARGUMENT_REGISTERS: [u8; 6] = [5, 4, 1, 2, 8, 9];
+pub(super) const ARGUMENT_REGISTERS: [u8; 6] = [5, 4, 1, 2, 8, 9];
 
 /// An instruction that runs exactly once in each call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +27,12 @@ pub struct EntrySite {
 }
 
 impl Function {
-    /// The cheapest site that is `allowed`, and at which the register arguments numbered in `wanted`
-    /// can still be read.
-    pub fn entry_site(
+    /// The cheapest site at which the register arguments numbered in `wanted` can still be read.
+    pub fn entry_site(&self, wanted: &[usize]) -> Option<EntrySite> {
+        self.cheapest_site(wanted, |_| true)
+    }
+
+    fn cheapest_site(
         &self,
         wanted: &[usize],
         allowed: impl Fn(&EntrySite) -> bool,
@@ -41,10 +44,10 @@ impl Function {
         usable.iter().find(|site| site.emulated).or(usable.first()).copied()
     }
 
-    /// The same for a return probe. That replaces the word that rsp points at, so it must go where
+    /// The entry site for a return probe. That replaces the word that rsp points at, so it must go where
     /// the word is the return address: anywhere else it would corrupt the frame.
     pub fn return_probe_site(&self, wanted: &[usize]) -> Option<EntrySite> {
-        self.entry_site(wanted, |site| site.stack_growth == 0)
+        self.cheapest_site(wanted, |site| site.stack_growth == 0)
     }
 
     /// The sites up to the first branch, or the first instruction that a branch leads to.

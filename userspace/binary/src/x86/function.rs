@@ -7,13 +7,14 @@ use std::sync::Arc;
 use iced_x86::Instruction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{decoder, direct_target};
+use super::{decoder, direct_target, plt_slot};
 use crate::unwind::{Rule, UnwindTable};
 use crate::{Address, Binary, FileOffset, SymbolKind};
 
 /// Generated code has functions of a megabyte or so. A larger one is not probed.
 const MAX_FUNCTION_BYTES: u64 = 16 << 20;
 const MAX_PARTS: usize = 16;
+const MAX_SHORT_INSTRUCTIONS: usize = 64;
 
 /// The code of one file.
 pub struct Text {
@@ -21,12 +22,14 @@ pub struct Text {
     pub(super) table: Arc<UnwindTable>,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     symbols: OnceCell<Symbols>,
+    pub(super) callees: OnceCell<FxHashSet<u64>>,
 }
 
 #[derive(Default)]
 struct Symbols {
     sizes: FxHashMap<u64, u64>,
     cold_parts: FxHashSet<u64>,
+    addresses: FxHashMap<String, u64>,
 }
 
 /// A decoded function.
@@ -40,7 +43,8 @@ pub struct Function {
 impl Text {
     /// The code of `binary`, whose rules are `table`.
     pub fn new(binary: Arc<Binary>, table: Arc<UnwindTable>) -> Self {
-        Self { binary, table, bound_slots: OnceCell::new(), symbols: OnceCell::new() }
+        let (bound_slots, symbols, callees) = Default::default();
+        Self { binary, table, bound_slots, symbols, callees }
     }
 
     /// Where `address` is in the file.
@@ -86,7 +90,7 @@ impl Text {
             direct_target(jump).filter(|&to| !jump.is_call_near() && !function.contains(to))?;
         let part = self.table.function_at(Address(target))?;
         let part = part.start.0..part.end.0;
-        if function.contains(part.start) {
+        if function.contains(part.start) || plt_slot(&self.binary, Address(target)).is_some() {
             return None;
         }
         let instructions = self.decode(&part)?;
@@ -119,8 +123,25 @@ impl Text {
 
     /// The name that the loader binds a slot of the global offset table to.
     pub(super) fn bound_name(&self, slot: u64) -> Option<&str> {
-        let slots = self.bound_slots.get_or_init(|| self.binary.bound_slots().unwrap_or_default());
-        slots.get(&slot).map(String::as_str)
+        self.bound_slots().get(&slot).map(String::as_str)
+    }
+
+    pub(super) fn bound_slots(&self) -> &FxHashMap<u64, String> {
+        self.bound_slots.get_or_init(|| self.binary.bound_slots().unwrap_or_default())
+    }
+
+    /// The name of the function that a jump or a call reaches through the loader's tables.
+    pub(super) fn import_reached_by(&self, branch: &Instruction) -> Option<&str> {
+        let slot = match direct_target(branch) {
+            Some(target) => plt_slot(&self.binary, Address(target))?,
+            None => branch.is_ip_rel_memory_operand().then(|| branch.ip_rel_memory_address())?,
+        };
+        self.bound_name(slot)
+    }
+
+    /// The addresses of the file's own functions, by name.
+    pub(super) fn definitions(&self) -> &FxHashMap<String, u64> {
+        &self.symbols().addresses
     }
 
     fn symbols(&self) -> &Symbols {
@@ -132,6 +153,7 @@ impl Text {
                     if symbol.name.contains(".cold") {
                         found.cold_parts.insert(symbol.address.0);
                     }
+                    found.addresses.entry(symbol.name).or_insert(symbol.address.0);
                 }
             }
             found
@@ -143,6 +165,15 @@ impl Function {
     /// The entry point.
     pub fn start(&self) -> Address {
         Address(self.parts[0].start)
+    }
+
+    /// Whether it has a few instructions and no loop, as a wrapper does.
+    pub fn is_short(&self) -> bool {
+        let jumps_back = |jump: &Instruction| {
+            direct_target(jump).is_some_and(|to| to <= jump.ip() && self.contains(to))
+        };
+        self.instructions.len() <= MAX_SHORT_INSTRUCTIONS
+            && !self.instructions.iter().any(jumps_back)
     }
 
     pub(super) fn contains(&self, address: u64) -> bool {

@@ -1,7 +1,9 @@
 //! Everything that decodes x86-64 instructions.
 
 mod arithmetic;
+mod callers;
 mod entry;
+mod epilogue;
 mod exits;
 mod flow;
 mod function;
@@ -12,8 +14,9 @@ mod machine;
 mod plt;
 mod unwinding;
 
+pub use callers::Call;
 pub use entry::EntrySite;
-pub use exits::{ExitCondition, ExitSite};
+pub use exits::{ExitCondition, ExitSite, Exits, Needs, Outcome, Place};
 pub use function::{Function, Text};
 pub use ifunc::implementations;
 pub(crate) use infer::{infer_rules, is_padding};

@@ -29,7 +29,12 @@ pub(crate) enum Event<'a> {
         was_last: bool,
     },
     CodeMapped,
-    Held,
+    /// The thread waits for its probes.
+    Paused,
+    /// The header has the pause's start, and its microseconds as the place.
+    PauseEnded,
+    /// What probes have cost since the thread's last event.
+    Cost(FunctionId, u64),
     /// The process, selected or not, has changed its cgroup.
     Moved,
     /// slurmstepd has started a program that is not selected.
@@ -38,6 +43,7 @@ pub(crate) enum Event<'a> {
     /// The path of an open file, with a ticket for its id.
     Path(NewFile),
     Handle(types::handle_event),
+    Array(Box<RankArray>),
     /// With no stack, it is at the same place as an earlier one.
     Wait(Option<Stack<'a>>),
     Resume,
@@ -57,6 +63,12 @@ impl Event<'_> {
             _ => Some((header.pid, header.tid)),
         }
     }
+}
+
+/// An array with an item for each rank, and whatever follows it in memory.
+pub(crate) struct RankArray {
+    pub(crate) event: types::array_event,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// An entry or an exit, or something that goes with one.
@@ -127,6 +139,11 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_UNWOUND => call(CallKind::Unwound, data)?,
         event_kind::EVENT_PATH => Event::Path(file(data)?),
         event_kind::EVENT_HANDLE => Event::Handle(from_bytes(data)?),
+        event_kind::EVENT_ARRAY => {
+            let (event, pages) = split::<types::array_event>(data)?;
+            let bytes = pages.get(event.start as usize..event.len as usize)?.to_vec();
+            Event::Array(Box::new(RankArray { event, bytes }))
+        }
         event_kind::EVENT_WAIT => Event::Wait(Some(stack(data)?)),
         event_kind::EVENT_WAIT_AGAIN => Event::Wait(None),
         event_kind::EVENT_CALL_STACK => Event::CallStack(stack(data)?),
@@ -148,7 +165,12 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_THREAD_EXIT => Event::Exit { task: task()?, was_last: false },
         event_kind::EVENT_PROCESS_EXIT => Event::Exit { task: task()?, was_last: true },
         event_kind::EVENT_CODE_MAPPED => Event::CodeMapped,
-        event_kind::EVENT_HELD => Event::Held,
+        event_kind::EVENT_PAUSED => Event::Paused,
+        event_kind::EVENT_PAUSE_ENDED => Event::PauseEnded,
+        event_kind::EVENT_COST => match call(CallKind::Gap, data)? {
+            Event::Call(event) => Event::Cost(event.function, event.cost_ns),
+            _ => return None,
+        },
         event_kind::EVENT_MOVED => Event::Moved,
         event_kind::EVENT_STEP => Event::Step,
         _ => return None,

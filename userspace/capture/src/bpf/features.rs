@@ -3,7 +3,8 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::LazyLock;
 
-use libbpf_rs::libbpf_sys as sys;
+use libbpf_rs::btf::types::{Func, Typedef};
+use libbpf_rs::{Btf, libbpf_sys as sys};
 
 /// Whether many uprobes attach at once, with a pid filter that covers all threads of a process.
 pub(crate) fn has_uprobe_multi() -> bool {
@@ -28,32 +29,46 @@ pub(crate) fn has_uprobe_multi() -> bool {
     link_error(0) == libc::EBADF && link_error(u32::MAX) == libc::EINVAL
 }
 
-/// Whether a uprobe's program may wait.
+/// Whether we may load a program for the security hook in `mmap`. The kernel may still never run it.
+pub(super) fn has_sleepable_security_hook(types: &Btf<'_>) -> bool {
+    types.type_by_name::<Func<'_>>("bpf_lsm_mmap_file").is_some_and(|hook| {
+        let target = (sys::BPF_LSM_MAC, hook.type_id().into());
+        empty_program(sys::BPF_PROG_TYPE_LSM, target, sys::BPF_F_SLEEPABLE).is_some()
+    })
+}
+
+/// Whether a program may wait at the end of a system call.
+pub(super) fn has_sleepable_tracepoint(types: &Btf<'_>) -> bool {
+    types.type_by_name::<Typedef<'_>>("btf_trace_sys_exit").is_some_and(|tracepoint| {
+        let target = (sys::BPF_TRACE_RAW_TP, tracepoint.type_id().into());
+        empty_program(sys::BPF_PROG_TYPE_TRACING, target, sys::BPF_F_SLEEPABLE).is_some()
+    })
+}
+
+/// Whether a uprobe's program may wait for a page to be read in.
 pub(crate) fn has_sleepable_uprobes() -> bool {
     empty_uprobe_program(0, sys::BPF_F_SLEEPABLE).is_some()
 }
 
 fn empty_uprobe_program(attach_type: u32, flags: u32) -> Option<OwnedFd> {
+    empty_program(sys::BPF_PROG_TYPE_KPROBE, (attach_type, 0), flags)
+}
+
+fn empty_program(kind: u32, (attach_type, target): (u32, u32), flags: u32) -> Option<OwnedFd> {
     let instruction = |code: u32| sys::bpf_insn { code: code as u8, ..Default::default() };
     let return_zero =
         [instruction(sys::BPF_ALU64 | sys::BPF_MOV), instruction(sys::BPF_JMP | sys::BPF_EXIT)];
     let mut options = sys::bpf_prog_load_opts {
         sz: size_of::<sys::bpf_prog_load_opts>() as _,
         expected_attach_type: attach_type,
+        attach_btf_id: target,
         prog_flags: flags,
         ..Default::default()
     };
     // SAFETY: every pointer is valid for the call, and the count is that of the array.
     let fd = unsafe {
         let (name, licence) = (std::ptr::null(), c"GPL".as_ptr());
-        sys::bpf_prog_load(
-            sys::BPF_PROG_TYPE_KPROBE,
-            name,
-            licence,
-            return_zero.as_ptr(),
-            2,
-            &mut options,
-        )
+        sys::bpf_prog_load(kind, name, licence, return_zero.as_ptr(), 2, &mut options)
     };
     // SAFETY: the descriptor is new, and nothing else owns it.
     (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })

@@ -2,6 +2,8 @@
 
 mod events;
 mod features;
+mod idle;
+mod pauses;
 mod rules;
 
 #[allow(warnings, clippy::all, clippy::restriction, reason = "generated")]
@@ -22,8 +24,10 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, PrintLevel, ProgramAttachType, ProgramInput};
 use parking_lot::Mutex;
 
-pub(crate) use events::{CallEvent, Event, NewFile, Stack, StackCopy, decode, from_bytes};
-pub(crate) use features::{has_safe_return_probes, has_sleepable_uprobes, has_uprobe_multi};
+pub(crate) use events::{
+    CallEvent, Event, NewFile, RankArray, Stack, StackCopy, decode, from_bytes,
+};
+pub(crate) use features::{has_safe_return_probes, has_uprobe_multi};
 pub(crate) use skeleton::types;
 use skeleton::{ProfilerMaps, ProfilerProgs, ProfilerSkel, ProfilerSkelBuilder};
 
@@ -36,10 +40,10 @@ static VERDICT: Mutex<String> = Mutex::new(String::new());
 /// What is fixed when the programs are loaded.
 #[derive(Default)]
 pub(crate) struct Settings {
-    /// Whether the selected processes are ours to hold.
-    pub(crate) may_wait: bool,
-    /// How the names of the libraries to hold for begin, or `None` for all.
-    pub(crate) wanted_libraries: Option<Vec<u64>>,
+    /// Whether the selected processes are ours to pause.
+    pub(crate) may_pause: bool,
+    /// How the names of the libraries to pause for begin, or `None` for all.
+    pub(crate) name_interests: Option<Vec<(u64, types::interest)>>,
     pub(crate) waits: bool,
     pub(crate) traces: bool,
     pub(crate) counts: bool,
@@ -53,9 +57,12 @@ pub(crate) struct Bpf {
     globals: Globals,
     /// Whether `on_call` attaches to many places at once.
     pub(crate) uprobe_multi: bool,
-    /// Whether a probe can make its thread wait.
-    pub(crate) can_hold: bool,
-    _tracepoints: Vec<Link>,
+    /// Whether threads are paused for their probes.
+    pub(crate) pauses: bool,
+    /// Whether a forked child is, if its parent has probes on functions that the user named.
+    pub(crate) pauses_forks: bool,
+    tracepoints: Vec<Link>,
+    idle: Option<idle::IdleProcess>,
 }
 
 /// The programs' variables, mapped into our memory.
@@ -76,50 +83,51 @@ impl Bpf {
 
         let ring_bytes = ring_bytes();
         open.maps.events.set_max_entries(ring_bytes).map_err(refused)?;
-        let (uprobe_multi, can_hold) = (has_uprobe_multi(), has_sleepable_uprobes());
+        let (uprobe_multi, may_sleep) = (has_uprobe_multi(), features::has_sleepable_uprobes());
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.ring_bytes = ring_bytes.into();
-            constants.may_sleep = can_hold;
-            constants.may_wait = settings.may_wait && can_hold;
-            constants.wants_every_library = settings.wanted_libraries.is_none();
+            constants.may_sleep = may_sleep;
+            constants.wants_every_file = settings.name_interests.is_none();
         }
-        open.progs.on_loader.set_autoload(can_hold && settings.traces && settings.may_wait);
+        pauses::choose_programs(&mut open, settings.may_pause && settings.traces);
         open.progs.on_count.set_autoload(settings.counts);
         open.progs.on_move.set_autoload(settings.moves);
         open.progs.on_switch.set_autoload(settings.waits);
         open.progs.list_threads.set_autoload(settings.waits);
         open.progs.on_call.set_autoload(settings.traces);
-        if !can_hold {
+        if !may_sleep {
             open.progs.on_call.set_flags(0);
         }
         if uprobe_multi {
-            for program in [&mut open.progs.on_call, &mut open.progs.on_loader] {
-                program.set_attach_type(ProgramAttachType::TraceUprobeMulti);
-            }
+            open.progs.on_call.set_attach_type(ProgramAttachType::TraceUprobeMulti);
         }
         let mut skeleton = open.load().map_err(refused)?;
 
         let globals = skeleton.maps.bss_data.take().map(|bss| Globals(bss.into()));
         let globals =
             globals.ok_or_else(|| Error::Load("its variables cannot be mapped".into()))?;
-        let mut bpf = Self { skeleton, globals, uprobe_multi, can_hold, _tracepoints: Vec::new() };
+        let mut bpf = Self {
+            skeleton,
+            globals,
+            uprobe_multi,
+            pauses: false,
+            pauses_forks: false,
+            tracepoints: Vec::new(),
+            idle: None,
+        };
         let own_program = File::open("/proc/self/exe").while_trying_to("open /proc/self/exe")?;
         bpf.identify(&own_program).ok_or(Error::UnknownMappings)?;
-        for prefix in settings.wanted_libraries.iter().flatten() {
-            bpf.maps()
-                .wanted_libraries
-                .update(&prefix.to_ne_bytes(), &[1], MapFlags::ANY)
-                .map_err(refused)?;
-        }
         let programs = bpf.programs();
         let tracepoints =
             [&programs.on_fork, &programs.on_exec, &programs.on_rename, &programs.on_exit];
-        bpf._tracepoints = tracepoints
+        bpf.tracepoints = tracepoints
             .into_iter()
             .chain(settings.waits.then_some(&programs.on_switch))
             .chain(settings.moves.then_some(&programs.on_move))
             .map(|program| program.attach())
             .collect::<Result<_, _>>()
+            .map_err(refused)?;
+        bpf.attach_pause_hook(settings.name_interests.as_deref().unwrap_or_default())
             .map_err(refused)?;
         Ok(bpf)
     }
@@ -202,11 +210,6 @@ impl Bpf {
             .read_to_end(&mut bytes)
             .while_trying_to(action)?;
         Ok(bytes.chunks(size_of::<types::thread_state>()).filter_map(from_bytes).collect())
-    }
-
-    /// Ends a thread's wait in BPF. Returns whether it was still waiting.
-    pub(crate) fn release(&self, tid: u32) -> bool {
-        self.maps().held.delete(&tid.to_ne_bytes()).is_ok()
     }
 
     pub(crate) fn losses(&self, kind: types::loss) -> u64 {

@@ -8,6 +8,7 @@ use bprof_binary::FileOffset;
 use bprof_binary::unwind::Code;
 use bprof_recording::ModuleId;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
+use rustc_hash::FxHashMap;
 
 use super::owner::Owner;
 use super::{Module, Modules};
@@ -19,6 +20,8 @@ pub(crate) struct Mapping {
     pub(crate) addresses: Range<u64>,
     pub(crate) offset: u64,
     pub(crate) module: Arc<Module>,
+    /// The file offset at which the file's writable mappings begin, if it has any.
+    writable_from: Option<u64>,
 }
 
 /// The executable mappings of a process.
@@ -26,8 +29,18 @@ pub(crate) struct AddressSpace {
     /// In order of address.
     pub(crate) mappings: Vec<Mapping>,
     pub(crate) executable: Option<ModuleId>,
-    /// The thread that traces it with ptrace, or 0.
-    pub(crate) tracer: u32,
+    pub(crate) is_under_ptrace: bool,
+}
+
+impl Module {
+    pub(crate) fn is_c_library(&self) -> bool {
+        let name = self.name();
+        ["libc.so", "libc-", "libpthread"].iter().any(|start| name.starts_with(start))
+    }
+
+    fn is_loader(&self) -> bool {
+        self.name().starts_with("ld-")
+    }
 }
 
 impl AddressSpace {
@@ -63,6 +76,7 @@ impl AddressSpace {
             Ok(Mapping {
                 addresses: 0..0,
                 offset: 0,
+                writable_from: None,
                 module: module.ok_or_else(|| unreadable("it is no 64-bit x86 ELF file".into()))?,
             })
         };
@@ -70,7 +84,7 @@ impl AddressSpace {
         Ok(Self {
             executable: mappings.first().map(|mapping| mapping.module.id),
             mappings,
-            tracer: 0,
+            is_under_ptrace: false,
         })
     }
 
@@ -80,6 +94,10 @@ impl AddressSpace {
         let link = proc::path(tid, "exe");
         let program = std::fs::read_link(&link).ok()?;
         let maps: MemoryMaps = proc::read(tid, "maps")?;
+        let mut writable = FxHashMap::default();
+        for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::WRITE)) {
+            writable.entry((map.dev, map.inode)).or_insert(map.offset);
+        }
         let mut mappings = Vec::new();
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
             let addresses = map.address.0..map.address.1;
@@ -90,12 +108,18 @@ impl AddressSpace {
                     .mapped(tid, &addresses, &owner)
                     .or_else(|| modules.get(ModuleId::UNKNOWN)),
             };
-            mappings.push(Mapping { addresses, offset: map.offset, module: module? });
+            let writable_from = writable.get(&(map.dev, map.inode)).copied();
+            mappings.push(Mapping {
+                addresses,
+                offset: map.offset,
+                module: module?,
+                writable_from,
+            });
         }
         let executable = modules.linked(&link).map(|module| module.id);
         // After an exit or an exec meanwhile, we have half of its mappings, or another program's.
         (std::fs::read_link(&link).ok()? == program && !mappings.is_empty()).then_some(())?;
-        Some(Self { mappings, executable, tracer: status.tracerpid as u32 })
+        Some(Self { mappings, executable, is_under_ptrace: status.tracerpid != 0 })
     }
 
     /// The ELF files, each once.
@@ -112,11 +136,45 @@ impl AddressSpace {
     /// The files that are at the bottom of nearly every stack.
     pub(crate) fn foundations(&self) -> impl Iterator<Item = &Arc<Module>> {
         self.files().into_iter().filter(|module| {
-            Some(module.id) == self.executable
-                || ["libc.so", "libc-", "ld-", "libpthread"]
-                    .iter()
-                    .any(|start| module.name().starts_with(start))
+            Some(module.id) == self.executable || module.is_c_library() || module.is_loader()
         })
+    }
+
+    /// Whether the loader is known to be done with `module`, so that its code may have run. It then
+    /// makes the first part of the file's data read-only.
+    pub(crate) fn is_relocated(&self, module: &Module) -> bool {
+        let relro = module.binary.as_ref().and_then(|binary| binary.relro_offset());
+        let mapping = self.mappings.iter().find(|mapping| mapping.module.id == module.id);
+        let offsets = relro.zip(mapping.and_then(|mapping| mapping.writable_from));
+        offsets.is_some_and(|(relro, writable_from)| writable_from > relro.0)
+    }
+
+    /// Whether the loader has yet to start the program. It relocates itself and the program last.
+    pub(crate) fn is_loading(&self) -> bool {
+        let is_pending = |module: &&Arc<Module>| {
+            module.binary.as_ref().is_some_and(|binary| binary.relro_offset().is_some())
+                && !self.is_relocated(module)
+        };
+        !self.has_foreign_loader()
+            && self
+                .files()
+                .into_iter()
+                .filter(|module| module.is_loader())
+                .any(|it| is_pending(&it))
+    }
+
+    /// Whether the program is static, so that any library in it was loaded by the program itself.
+    pub(crate) fn has_foreign_loader(&self) -> bool {
+        self.files().into_iter().any(|module| {
+            Some(module.id) == self.executable
+                && !module.is_loader()
+                && module.binary.as_ref().is_some_and(|binary| !binary.has_interpreter())
+        })
+    }
+
+    /// Whether a static program has loaded another program, as Valgrind and QEMU do to translate it.
+    pub(crate) fn runs_foreign_code(&self) -> bool {
+        self.has_foreign_loader() && self.files().len() > 1
     }
 
     /// The module and file offset at `address`.

@@ -54,9 +54,7 @@ impl Destination {
             Self::Sample(thread, time) => {
                 sink.lock().sample(thread, Sample { time, stack, completeness })
             }
-            Self::Count(count) => {
-                sink.lock().records().counts.push(Count { stack: stack.0, ..count })
-            }
+            Self::Count(count) => sink.lock().count(Count { stack: stack.0, ..count }),
             Self::Ticket(id) => sink.lock().records().tickets.push(Ticket {
                 id,
                 size: Some(stack.0.into()),

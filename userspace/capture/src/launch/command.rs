@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,14 @@ use nix::sys::resource::{getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{setresgid, setresuid};
 
-use super::Invoker;
+use super::{Invoker, forwarding, inheritance};
 use crate::credentials::set_thread_groups;
 use crate::error::While;
 use crate::target::Describer;
 use crate::{Credentials, Error};
+
+/// How many of the command's words are tried as the paths of programs.
+const MAX_PROGRAM_WORDS: usize = 64;
 
 /// A forked process that waits before its exec. If this is dropped, or we die, it never runs.
 pub struct Launch {
@@ -26,14 +30,17 @@ pub struct Launch {
     pub(crate) command: Vec<String>,
     /// The file that it will most likely run, and as whom.
     pub(crate) program: Option<PathBuf>,
+    /// The programs among its arguments, as in `mpirun -n 4 ./app`.
+    other_programs: Vec<PathBuf>,
     pub(crate) credentials: Option<Credentials>,
     gate: UnixStream,
+    is_released: bool,
     spawning: Option<JoinHandle<io::Result<Child>>>,
     child: Option<Child>,
 }
 
 impl Launch {
-    /// Forks. Call it before changing anything that a child inherits, such as signal handlers.
+    /// Forks. Call it before changing anything that a child inherits, such as limits or the priority.
     pub fn prepare(
         program: &OsString,
         arguments: &[OsString],
@@ -47,11 +54,19 @@ impl Launch {
             command.env_clear().envs(environment);
         }
         let (found, credentials) = (invoker.find_program(program), invoker.credentials.clone());
+        let is_program = |path: &PathBuf| {
+            let found = invoker.access(|| path.metadata());
+            found.is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+        };
+        let words = arguments.iter().take(MAX_PROGRAM_WORDS);
+        let other_programs =
+            words.filter_map(|word| invoker.find_program(word)).filter(is_program).collect();
         let (our_end, invoker) = (gate.as_raw_fd(), invoker.clone());
         // SAFETY: the closure makes system calls and nothing else: it neither allocates nor locks.
         unsafe {
             command.pre_exec(move || {
                 libc::close(our_end);
+                inheritance::restore();
                 childs_gate.write_all(&std::process::id().to_ne_bytes())?;
                 if childs_gate.read(&mut [0])? == 0 {
                     libc::_exit(1);
@@ -69,7 +84,17 @@ impl Launch {
             .map(|text| text.to_string_lossy().into_owned())
             .collect();
         let pid = u32::from_ne_bytes(pid);
-        Ok(Self { pid, command, program: found, credentials, gate, spawning, child: None })
+        Ok(Self {
+            pid,
+            command,
+            program: found,
+            other_programs,
+            credentials,
+            gate,
+            is_released: false,
+            spawning,
+            child: None,
+        })
     }
 
     /// What the recording will say of the command's process.
@@ -95,20 +120,36 @@ impl Launch {
         process
     }
 
-    /// Lets the command run.
-    pub(crate) fn start(&mut self) -> Result<(), Error> {
-        self.gate.write_all(&[1]).while_trying_to("start the command")?;
-        let Some(Ok(spawned)) = self.spawning.take().map(JoinHandle::join) else { return Ok(()) };
+    /// The programs that it is likely to run.
+    pub(crate) fn programs(&self) -> Vec<PathBuf> {
+        self.program.iter().chain(&self.other_programs).cloned().collect()
+    }
+
+    /// Lets the command run. It may be paused within its exec, so this does not wait for that.
+    pub(crate) fn start(&mut self, just_before: impl FnOnce()) -> Result<(), Error> {
+        forwarding::forward_to(self.pid).while_trying_to("watch for signals")?;
+        self.is_released = true;
+        just_before();
+        self.gate.write_all(&[1]).while_trying_to("start the command")
+    }
+
+    /// Whether the exec is over, and its error if it failed. With `wait`, it is over.
+    pub(crate) fn has_started(&mut self, wait: bool) -> Result<bool, Error> {
+        let spawning = self.spawning.take_if(|spawning| wait || spawning.is_finished());
+        let Some(Ok(spawned)) = spawning.map(JoinHandle::join) else {
+            return Ok(self.spawning.is_none());
+        };
         let command = self.command[0].clone();
         self.child = Some(spawned.map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => Error::CommandNotFound(command),
             _ => Error::CommandFailed { command, cause },
         })?);
-        Ok(())
+        Ok(true)
     }
 
     /// The command, if it was started.
-    pub fn into_child(self) -> Option<Child> {
+    pub fn into_child(mut self) -> Option<Child> {
+        self.has_started(self.is_released).ok();
         self.child
     }
 }

@@ -1,10 +1,10 @@
-//! Starting a command as the user who asked, and following it from its first instruction.
+//! Starting a command as the user who asked, with all that it would have inherited from them.
 
 mod command;
-mod follow;
+mod forwarding;
+mod inheritance;
 mod invoker;
-mod ptracer;
 
 pub use command::Launch;
-pub(crate) use follow::{Following, Pause, run_follower};
+pub use inheritance::was_ignored;
 pub use invoker::Invoker;

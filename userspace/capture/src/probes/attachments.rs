@@ -15,8 +15,14 @@ pub(super) struct Attachment {
     slot: u16,
     tag: u32,
     probes: Vec<Probe>,
-    /// Where they are attached one by one, in the order of [`links::in_attach_order`].
+    /// Where they are attached one by one, there is one for each probe.
     links: Vec<Link>,
+}
+
+impl Attachment {
+    pub(super) fn has(&self, probe: &Probe) -> bool {
+        self.probes.contains(probe)
+    }
 }
 
 /// Attaches and detaches. Dropping it waits until all that was detached is gone.
@@ -44,10 +50,14 @@ impl<'a> Attacher<'a> {
         probes: Vec<Probe>,
     ) -> Option<Attachment> {
         let probes = links::in_attach_order(probes);
+        let wants = cookies(&probes);
         let old = match old {
-            Some(old) if old.probes == probes => return Some(old),
+            Some(old) if old.probes.iter().all(|probe| wants.contains(&probe.cookie)) => {
+                return Some(self.add(old, pid, module, &probes));
+            }
             Some(old) if !self.bpf.uprobe_multi && old.links.len() == old.probes.len() => {
-                return Some(self.adjust(old, pid, module, &probes));
+                let kept = self.remove_singly(old, &wants);
+                return Some(self.add(kept, pid, module, &probes));
             }
             old => old,
         };
@@ -66,42 +76,34 @@ impl<'a> Attacher<'a> {
         Some(Attachment { slot, tag: self.tags, probes, links })
     }
 
-    /// Removes the probes before returning, for when their return probes have become unsafe.
-    pub(super) fn detach_now(&mut self, mut attachment: Attachment) {
-        self.bpf.set_link_slot(attachment.slot, 0, 0);
-        drop(std::mem::take(&mut attachment.links));
-        self.detach(attachment);
-    }
-
     pub(super) fn detach(&mut self, attachment: Attachment) {
         self.bpf.set_link_slot(attachment.slot, 0, 0);
         self.free_slots.push(attachment.slot);
         self.closer.close(attachment.links);
     }
 
-    /// Where probes are attached one by one, it is far quicker to change only those that differ.
-    fn adjust(
-        &mut self,
-        old: Attachment,
-        pid: u32,
-        module: &Module,
-        wanted: &[Probe],
-    ) -> Attachment {
-        let cookies =
-            |probes: &[Probe]| probes.iter().map(|probe| probe.cookie).collect::<FxHashSet<_>>();
-        let (had, wants) = (cookies(&old.probes), cookies(wanted));
+    /// Attaches those of `wanted` that are new, and leaves the others in place.
+    fn add(&self, mut old: Attachment, pid: u32, module: &Module, wanted: &[Probe]) -> Attachment {
+        let had = cookies(&old.probes);
+        let added: Vec<_> =
+            wanted.iter().filter(|probe| !had.contains(&probe.cookie)).copied().collect();
+        if !added.is_empty() {
+            self.attach(pid, module, (old.slot, old.tag), &added, &mut old.links);
+        }
+        old.probes.extend(added);
+        old
+    }
+
+    /// Where probes are attached one by one, it is far quicker to detach only those that must go.
+    fn remove_singly(&mut self, old: Attachment, wanted: &FxHashSet<u64>) -> Attachment {
         let (kept, dropped): (Vec<_>, Vec<_>) = old
             .probes
             .into_iter()
             .zip(old.links)
-            .partition(|(probe, _)| wants.contains(&probe.cookie));
-        let (mut probes, mut links): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
+            .partition(|(probe, _)| wanted.contains(&probe.cookie));
+        let (probes, links) = kept.into_iter().unzip();
         // Entries go first: they are what costs, and each detach takes its turn.
         self.closer.close(dropped.into_iter().rev().map(|(_, link)| link).collect());
-        let added: Vec<_> =
-            wanted.iter().filter(|probe| !had.contains(&probe.cookie)).copied().collect();
-        self.attach(pid, module, (old.slot, old.tag), &added, &mut links);
-        probes.extend(added);
         Attachment { probes, links, ..old }
     }
 
@@ -149,4 +151,8 @@ impl<'a> Attacher<'a> {
             );
         }
     }
+}
+
+fn cookies(probes: &[Probe]) -> FxHashSet<u64> {
+    probes.iter().map(|probe| probe.cookie).collect()
 }

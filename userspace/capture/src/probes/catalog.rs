@@ -3,17 +3,17 @@
 use std::rc::Rc;
 
 use bprof_binary::FileOffset;
-use bprof_binary::x86::Text;
+use bprof_binary::x86::{ExitSite, Text};
 use bprof_recording::{self as recording, FunctionId, ModuleId, NoticeKind};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Indispensable;
 use super::cost::Costs;
-use super::links::Probe;
+use super::links::{Kind, Probe};
 use super::matching::{self, Match};
 use super::set::{Found, ProbeSet};
-use super::sites::{self, Planned, Returns, Trap};
+use super::sites::{self, Planned, Trap};
 use super::value::Reading;
 use crate::bpf::types::{self, site_role, value_type};
 use crate::bpf::{Bpf, bytes_of};
@@ -29,18 +29,30 @@ pub(super) struct Target {
     pub(super) found: Match,
 }
 
+/// The probes of one function.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) probes: Vec<Probe>,
+    /// Whether it has a tail call whose end only its caller sees.
+    pub(super) needs_return_sites: bool,
+}
+
 pub(super) struct Catalog<'a> {
     bpf: &'a Bpf,
     sink: &'a Sink,
     sets: &'a [ProbeSet],
     indispensable: Indispensable,
+    costs: Costs,
     /// The indices of the sets that have matched anything so far.
     pub(super) matched_sets: FxHashSet<usize>,
     targets: FxHashMap<(ModuleId, bool), Rc<[Target]>>,
     /// Each has read its file's symbols, which takes too long to do again for every new body.
     texts: FxHashMap<ModuleId, Rc<Text>>,
     bodies: FxHashMap<(ModuleId, u64), Option<Rc<Target>>>,
-    probes: FxHashMap<(FunctionId, Returns), Vec<Probe>>,
+    plans: FxHashMap<FunctionId, Rc<Plan>>,
+    return_probes: FxHashMap<(FunctionId, ModuleId, FileOffset), Option<Probe>>,
+    /// The functions that read values at their exit.
+    with_exit_values: FxHashSet<FunctionId>,
     readings: FxHashMap<Vec<u8>, u16>,
     sites: u32,
 }
@@ -51,8 +63,10 @@ impl<'a> Catalog<'a> {
         sink: &'a Sink,
         sets: &'a [ProbeSet],
         indispensable: Indispensable,
+        costs: Costs,
     ) -> Self {
-        let (matched_sets, targets, texts, bodies, probes, readings) = Default::default();
+        let (matched_sets, targets, texts, bodies, plans, readings) = Default::default();
+        let (return_probes, with_exit_values) = Default::default();
         // Site 0 stays empty, for the probes that only measure their own cost.
         Self {
             bpf,
@@ -63,7 +77,10 @@ impl<'a> Catalog<'a> {
             targets,
             texts,
             bodies,
-            probes,
+            costs,
+            plans,
+            return_probes,
+            with_exit_values,
             readings,
             sites: 1,
         }
@@ -90,8 +107,9 @@ impl<'a> Catalog<'a> {
             return known.clone();
         }
         let address = module.binary.as_ref()?.address_of(FileOffset(offset))?;
-        let size =
-            module.table().function_at(address).map_or(1, |function| function.end.0 - address.0);
+        // Anywhere but at a function's start, nothing says that an instruction begins there.
+        let function = module.table().function_at(address).filter(|it| it.start == address)?;
+        let size = function.end.0 - address.0;
         let site = self.sink.stack([(module.id, offset)].into_iter());
         let target = matching::body(self.sets, module, address, kind)
             .map(|found| Rc::new(Target { id: self.declare(&found, site.0, size), found }));
@@ -99,30 +117,42 @@ impl<'a> Catalog<'a> {
         target
     }
 
-    /// The probes for some targets of `module`.
-    pub(super) fn probes(
+    pub(super) fn text(&mut self, module: &Module) -> Option<Rc<Text>> {
+        let binary = module.binary.as_ref()?;
+        let read = || Rc::new(Text::new(binary.clone(), module.table().clone()));
+        Some(self.texts.entry(module.id).or_insert_with(read).clone())
+    }
+
+    pub(super) fn reads_at_exit(&self, function: FunctionId) -> bool {
+        self.with_exit_values.contains(&function)
+    }
+
+    /// The probe that sees `function` return to a site in `module`.
+    pub(super) fn return_probe(
         &mut self,
         module: &Module,
-        targets: &[(&Target, Returns)],
-        costs: Costs,
-    ) -> Vec<Probe> {
-        let Some(binary) = &module.binary else { return Vec::new() };
-        let text = self
-            .texts
-            .entry(module.id)
-            .or_insert_with(|| Rc::new(Text::new(binary.clone(), module.table().clone())))
-            .clone();
+        function: FunctionId,
+        site: &ExitSite,
+    ) -> Option<Probe> {
+        let planned = sites::in_other_code(&*self.text(module)?, site)?;
+        let key = (function, module.id, planned.offset);
+        if !self.return_probes.contains_key(&key) {
+            let probe = self.load(module, function, &Default::default(), &planned);
+            self.return_probes.insert(key, probe);
+        }
+        self.return_probes[&key]
+    }
+
+    /// The plan for each of some targets of `module`.
+    pub(super) fn plans(&mut self, module: &Module, targets: &[&Target]) -> Vec<Rc<Plan>> {
         let (mut all, mut refused) = (Vec::new(), Vec::new());
-        for &(target, returns) in targets {
-            if !self.probes.contains_key(&(target.id, returns)) {
-                let planned = sites::plan(&text, &target.found, returns);
-                let probes = planned.and_then(|planned| {
-                    planned.iter().map(|probe| self.load(module, target, probe, costs)).collect()
-                });
-                refused.extend(probes.is_none().then_some(target.found.name.as_str()));
-                self.probes.insert((target.id, returns), probes.unwrap_or_default());
+        for target in targets {
+            if !self.plans.contains_key(&target.id) {
+                let plan = self.plan(module, target);
+                refused.extend(plan.is_none().then_some(target.found.name.as_str()));
+                self.plans.insert(target.id, Rc::new(plan.unwrap_or_default()));
             }
-            all.extend(&self.probes[&(target.id, returns)]);
+            all.push(self.plans[&target.id].clone());
         }
         if !refused.is_empty() {
             let why = if self.sites < types::limits::MAX_SITES.0 {
@@ -146,7 +176,16 @@ impl<'a> Catalog<'a> {
         all
     }
 
-    fn declare(&self, found: &Match, site: u32, size: u64) -> FunctionId {
+    fn plan(&mut self, module: &Module, Target { id, found }: &Target) -> Option<Plan> {
+        let planned = sites::plan(&*self.text(module)?, found, &self.sets[found.set])?;
+        let probes = planned.iter().map(|probe| self.load(module, *id, &found.readings, probe));
+        Some(Plan {
+            probes: probes.collect::<Option<_>>()?,
+            needs_return_sites: planned.iter().any(Planned::needs_return_sites),
+        })
+    }
+
+    fn declare(&mut self, found: &Match, site: u32, size: u64) -> FunctionId {
         let set = &self.sets[found.set];
         let [entry, exit] = found.readings.each_ref().map(|reading| {
             Some(reading.names.clone()).filter(|names| *names != Default::default())
@@ -162,6 +201,7 @@ impl<'a> Catalog<'a> {
             size,
         };
         let id = self.sink.lock().function(record);
+        self.with_exit_values.extend((found.readings[1].len() > 0).then_some(id));
         // Without it, a new communicator would be taken for the freed one whose handle it has.
         if found.readings[0].has(value_type::VALUE_FREED_COMMUNICATOR) {
             self.indispensable.lock().insert(id);
@@ -172,26 +212,17 @@ impl<'a> Catalog<'a> {
     fn load(
         &mut self,
         module: &Module,
-        target: &Target,
+        function: FunctionId,
+        [entry, exit]: &[Reading; 2],
         planned: &Planned,
-        costs: Costs,
     ) -> Option<Probe> {
-        let [entry, exit] = &target.found.readings;
-        let read = |role: site_role, reading: &Reading| {
-            if planned.site.roles & role.0 as u8 == 0 { 0 } else { reading.len() }
-        };
-        let sends_stack =
-            read(site_role::SITE_ENTERS, entry) > 0 && entry.has(value_type::VALUE_STACK);
+        let sends_stack = planned.has(site_role::SITE_ENTERS) && entry.has(value_type::VALUE_STACK);
         let site = types::site {
             roles: planned.site.roles
                 | if sends_stack { site_role::SITE_SENDS_STACK.0 as u8 } else { 0 },
-            function: target.id.0,
+            function: function.0,
             file: module.id.0,
-            cost_ns: costs.of(
-                planned.trap,
-                read(site_role::SITE_ENTERS, entry) + read(site_role::SITE_EXITS, exit),
-                sends_stack,
-            ),
+            trap_ns: self.costs.of(planned.trap),
             entry_reading: self.load_reading(entry)?,
             exit_reading: self.load_reading(exit)?,
             ..planned.site
@@ -203,11 +234,13 @@ impl<'a> Catalog<'a> {
             .update(&self.sites.to_ne_bytes(), bytes_of(&site), MapFlags::ANY)
             .ok()?;
         self.sites += 1;
-        Some(Probe {
-            offset: planned.offset,
-            is_return: planned.trap == Trap::Return,
-            cookie: index.into(),
-        })
+        let kind = match planned.trap {
+            Trap::Return => Kind::Return,
+            _ if planned.has(site_role::SITE_ENTERS) => Kind::Entry,
+            _ if planned.has(site_role::SITE_IN_OTHER_CODE) => Kind::SharedExit,
+            _ => Kind::Exit,
+        };
+        Some(Probe { offset: planned.offset, kind, cookie: index.into() })
     }
 
     fn load_reading(&mut self, reading: &Reading) -> Option<u16> {

@@ -7,15 +7,11 @@ use std::time::Instant;
 use bprof_binary::FileOffset;
 use procfs::process::MemoryMaps;
 
-use super::links::{self, Closer, Probe};
+use super::links::{self, Closer, Kind, Probe};
 use super::sites::Trap;
 use crate::bpf::Bpf;
 use crate::proc;
 
-/// The measured probes send nothing. These are the rest of the BPF program's work.
-const EVENT_NS: u32 = 120;
-const VALUE_NS: u32 = 20;
-const STACK_NS: u32 = 400;
 const BATCHES: usize = 9;
 const CALLS_PER_BATCH: u32 = 20;
 
@@ -44,13 +40,14 @@ extern "C" fn returning() {
 
 impl Costs {
     /// Where our own program cannot be probed, these are the costs in a virtual machine, which are the highest.
-    const ASSUMED: Self = Self { emulated: 1000, stepped: 12_000, returning: 600 };
+    pub(super) const ASSUMED: Self = Self { emulated: 1000, stepped: 12_000, returning: 600 };
 
     pub(super) fn measure(bpf: &Bpf, closer: &mut Closer) -> Self {
         let functions: [extern "C" fn(); 3] = [emulated, stepped, returning];
         let probe = |function: extern "C" fn()| {
             let is_return = std::ptr::fn_addr_eq(function, functions[2]);
-            Some(Probe { offset: own_offset(function as usize as u64)?, is_return, cookie: 0 })
+            let kind = if is_return { Kind::Return } else { Kind::Entry };
+            Some(Probe { offset: own_offset(function as usize as u64)?, kind, cookie: 0 })
         };
         let Some(probes) = functions.into_iter().map(probe).collect::<Option<Vec<_>>>() else {
             return Self::ASSUMED;
@@ -73,14 +70,13 @@ impl Costs {
         })
     }
 
-    /// The cost of one hit that reads this many values.
-    pub(super) fn of(self, trap: Trap, values: usize, sends_stack: bool) -> u32 {
-        let trap_ns = match trap {
+    /// The cost of one hit, besides the work of the BPF program, which times itself.
+    pub(super) fn of(self, trap: Trap) -> u32 {
+        match trap {
             Trap::Emulated => self.emulated,
             Trap::Stepped => self.stepped,
             Trap::Return => self.returning,
-        };
-        trap_ns + EVENT_NS + VALUE_NS * values as u32 + STACK_NS * u32::from(sends_stack)
+        }
     }
 }
 

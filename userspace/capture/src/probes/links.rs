@@ -15,17 +15,27 @@ use crate::bpf::Bpf;
 const MAX_CLOSING_THREADS: usize = 64;
 const CLOSING_STACK_BYTES: usize = 64 << 10;
 
+/// What a probe is for, in the order of attaching: a call whose entry is seen must not lose its exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Return,
+    Exit,
+    /// An exit that lies outside the function, where another function may have a probe too.
+    SharedExit,
+    Entry,
+}
+
 /// One uprobe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Probe {
     pub(super) offset: FileOffset,
-    pub(super) is_return: bool,
+    pub(super) kind: Kind,
     pub(super) cookie: u64,
 }
 
 /// The order in which [`attach`] makes the links of probes that are attached one by one.
 pub(super) fn in_attach_order(mut probes: Vec<Probe>) -> Vec<Probe> {
-    probes.sort_by_key(|probe| !probe.is_return);
+    probes.sort_by_key(|probe| probe.kind);
     probes
 }
 
@@ -39,7 +49,7 @@ pub(super) fn attach(
     links: &mut Vec<Link>,
 ) -> libbpf_rs::Result<()> {
     for retprobe in [true, false] {
-        let probes = probes.iter().filter(|probe| probe.is_return == retprobe);
+        let probes = probes.iter().filter(|probe| (probe.kind == Kind::Return) == retprobe);
         let (offsets, cookies): (Vec<_>, Vec<_>) =
             probes.map(|probe| (probe.offset.0 as usize, probe.cookie)).unzip();
         if !bpf.uprobe_multi {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use bprof_binary::x86::Text;
 use rustc_hash::FxHashSet;
 
-use super::hazards::Clients;
 use super::sites::{self, Trap};
 use super::{ProbeSet, matching};
 use crate::files::{AddressSpace, Module, Modules};
@@ -59,8 +58,8 @@ fn search(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Error
                 .ok_or_else(|| Error::NoPrivilege("access to that process's files".into()))?
         }
     };
-    let (mut listed, mut matched, mut seen, mut clients) =
-        (Vec::new(), FxHashSet::default(), FxHashSet::default(), Clients::default());
+    let (mut listed, mut matched, mut seen) =
+        (Vec::new(), FxHashSet::default(), FxHashSet::default());
     for space in &spaces {
         for module in space.files().into_iter().filter(|module| seen.insert(module.id)) {
             let (matches, matched_sets) =
@@ -69,13 +68,10 @@ fn search(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Error
             let Some(binary) = module.binary.as_ref().filter(|_| !matches.is_empty()) else {
                 continue;
             };
-            let (text, usages) = (
-                Text::new(binary.clone(), module.table().clone()),
-                clients.usages(sets, space, matches.iter()),
-            );
+            let text = Text::new(binary.clone(), module.table().clone());
             for found in matches {
                 let method =
-                    method(sites::plan(&text, &found, usages.returns(&found)).unwrap_or_default());
+                    method(sites::plan(&text, &found, &sets[found.set]).unwrap_or_default());
                 listed.push(Listed {
                     set: sets[found.set].name.clone(),
                     module: module.name(),

@@ -76,17 +76,6 @@ impl Patterns {
         earlier.find(|(pattern, _)| pattern.matches(name)).map(|&(_, index)| index).or(plain)
     }
 
-    /// The same patterns, blind to case, as Fortran's names need.
-    pub(super) fn ignoring_case(&self) -> Self {
-        let wildcards =
-            self.texts.iter().map(|text| WildMatch::new_case_insensitive(text)).zip(0..);
-        Self {
-            texts: self.texts.clone(),
-            plain: FxHashMap::default(),
-            wildcards: wildcards.collect(),
-        }
-    }
-
     pub(super) fn texts(&self) -> impl Iterator<Item = String> {
         self.texts.iter().cloned()
     }

@@ -47,7 +47,8 @@ pub struct ProbeSet {
     pub(super) exclude: Patterns,
     /// The function that returns the name of a `named` handle.
     pub(crate) name_accessor: Option<String>,
-    pub(super) runtime: Option<Runtime>,
+    /// Whether a launched process waits for its probes when it loads the library. The default is yes.
+    pause: Option<bool>,
     #[serde(default, rename = "define")]
     pub(super) defines: Vec<Define>,
     #[serde(rename = "function")]
@@ -69,26 +70,12 @@ pub(super) struct Define {
     words: BTreeMap<String, String>,
 }
 
-/// Marks a library whose entry points return normally, unless its clients arrange otherwise.
+/// Functions that are given the address of a function to probe.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Runtime {
-    /// The runtime's own files, whose imports do not count.
-    pub(super) files: Patterns,
-    /// The imports that make a library a client. The executable always is one.
-    pub(super) client_imports: Patterns,
-    #[serde(default, rename = "hazard")]
-    pub(super) hazards: Vec<Hazard>,
-}
-
-/// A way for a client to unwind or switch stacks across the runtime's frames.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Hazard {
-    pub(super) imports: Patterns,
-    /// The functions that it endangers. None means all.
-    #[serde(default)]
-    pub(super) functions: Patterns,
+pub(super) struct PassedTo {
+    pub(super) symbols: Patterns,
+    pub(super) argument: usize,
 }
 
 /// Functions that are traced alike. The first entry that matches a symbol applies.
@@ -99,6 +86,9 @@ pub(super) struct Functions {
     pub(super) symbols: Patterns,
     /// In place of symbols: the functions that values of this kind point at.
     pub(super) found_as: Option<Found>,
+    /// The calls in which those can be found before they run.
+    #[serde(default)]
+    pub(super) passed_to: Vec<PassedTo>,
     #[serde(default)]
     pub(super) role: String,
     #[serde(default)]
@@ -200,6 +190,10 @@ impl ProbeSet {
         )
     }
 
+    pub(super) fn pauses(&self) -> bool {
+        self.pause != Some(false)
+    }
+
     /// Whether the set is to be looked for in the file at `path`.
     pub(super) fn applies_to(&self, path: &Path, is_executable: bool) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -239,6 +233,7 @@ impl ProbeSet {
             (error.span().unwrap_or_default().start, error.message().trim().replace('\n', ", "))
         };
         let mut set: Self = toml::from_str(text).map_err(mistake).map_err(at_line)?;
+        super::set_limits::check(text).map_err(at_line)?;
         if set
             .functions
             .iter()

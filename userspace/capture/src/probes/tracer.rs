@@ -1,372 +1,292 @@
-//! The thread that keeps each process's probes in step with the files that it maps.
+//! The thread that decides when each process is looked at, and which processes lose which probes.
 
-use std::rc::Rc;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use bprof_recording::{FunctionId, Load, MemoryMap, ModuleId, NoticeKind, ProcessId};
-use libbpf_rs::Link;
+use bprof_binary::FileOffset;
+use bprof_recording::{FunctionId, ModuleId, Nanos, NoticeKind, ProcessId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::attachments::{Attacher, Attachment};
-use super::budget::Indispensable;
-use super::catalog::{Catalog, Target};
-use super::cost::Costs;
-use super::hazards::Clients;
-use super::sites::Returns;
-use super::{Found, ProbeSet, links, loader, matching};
-use crate::bpf::Bpf;
-use crate::bpf::types::value_type;
-use crate::files::{AddressSpace, Module, Modules, Unwinding};
-use crate::handles::Resolving;
-use crate::launch::{Following, Pause};
-use crate::proc;
-use crate::sink::Sink;
+use super::budget::{Debt, Reach};
+use super::placing::{Cause, Placer, Surroundings, Traced};
+use super::{Found, matching};
+use crate::Credentials;
+use crate::files::Module;
 use crate::target::Image;
 
 /// A process that keeps mapping code, as a JIT compiler does, is looked at this often.
 const RESCAN_EVERY: Duration = Duration::from_millis(50);
-
-/// Why a process is looked at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Attached,
-    Forked,
-    Executed,
-    CodeMapped,
-    /// Thread `tid` has loaded a library, and has run none of it if it is `paused`.
-    Loaded {
-        tid: u32,
-        paused: bool,
-    },
-}
+/// A process that is not paused gets its probes at this age. Placing them holds up every fork on the
+/// node for a moment, and most processes of a script are gone by then.
+const FIRST_SCAN_AFTER: Duration = Duration::from_millis(10);
+/// A child that is to pause at its fork may first have to wait for a CPU.
+const PAUSE_EXPECTED_WITHIN: Duration = Duration::from_secs(1);
+/// For this long, a process whose libraries are still being loaded is looked at again.
+const MAX_LOADING: Duration = Duration::from_secs(10);
+/// The kernel visits every process that maps a file for each probe that it places. With more processes
+/// than this, a pause is kept short by leaving part of the work until no process has paused for a while.
+const CROWD: usize = 16;
+const QUIET_TIME: Duration = Duration::from_secs(2);
+/// A paused thread keeps its CPU busy, and a node may have a hundred of them.
+const NICENESS_WITH_PAUSES: i32 = -20;
 
 /// Messages to the tracing thread.
 pub(crate) enum Tracing {
+    /// A launched command may run these programs, as this user. The sender is dropped when they are read.
+    Expect(Vec<PathBuf>, Option<Credentials>, Sender<()>),
     Scan(Arc<Image>, Cause),
-    /// These functions cost this process too much.
-    Shed(Arc<Image>, Vec<FunctionId>),
-    /// A thread is about to have the function at this address run, and may be waiting for its probes.
-    Body {
-        image: Arc<Image>,
-        tid: u32,
-        address: u64,
-        kind: Found,
+    Forked {
+        child: Arc<Image>,
+        parent: ProcessId,
     },
-    Exited(ProcessId),
+    /// The process goes on under another record, and keeps its probes.
+    ChangedUser {
+        before: ProcessId,
+        image: Arc<Image>,
+    },
+    /// These functions have cost a thread of this process too much.
+    Shed(Arc<Image>, Vec<FunctionId>, Reach),
+    /// At this time, a thread was about to have the function at this place run.
+    Body(Arc<Image>, (ModuleId, FileOffset), Found, Nanos),
+    /// A call of this function has jumped to other code, and will return to this place.
+    ReturnSite(Arc<Image>, (ModuleId, FileOffset), FunctionId),
+    Exited {
+        process: ProcessId,
+        /// The CPU time of its last thread, if that had hit any breakpoint.
+        trapped_ns: u64,
+    },
     /// Dropped once everything sent before it is done.
     Marker(Arc<()>),
     Finish,
 }
 
-/// What the tracing thread works with.
-pub(crate) struct Surroundings<'a> {
-    pub(crate) bpf: &'a Bpf,
-    pub(crate) sink: &'a Sink,
-    pub(crate) modules: &'a Modules<'a>,
-    pub(crate) sets: &'a [ProbeSet],
-    pub(crate) indispensable: Indispensable,
-    pub(crate) unwinder: Sender<Unwinding>,
-    pub(crate) resolver: Sender<Resolving>,
-    /// Present if processes are paused for us.
-    pub(crate) follower: Option<Sender<Following>>,
-}
-
-#[derive(Default)]
-struct Traced {
-    pid: u32,
-    loads: FxHashSet<(ModuleId, bool)>,
-    files: FxHashMap<ModuleId, Attachment>,
-    /// The outlined functions that it has run so far.
-    bodies: FxHashMap<ModuleId, Vec<Rc<Target>>>,
-    /// For each file, the functions whose return probes rest on what the program imports.
-    vouched_for: FxHashMap<ModuleId, FxHashSet<FunctionId>>,
-    loaders: FxHashMap<ModuleId, Vec<Link>>,
-    /// Each shed function, and whether the recording has been told.
-    shed: FxHashMap<FunctionId, bool>,
-    /// Whether the process has waited for its probes each time since its exec.
-    is_on_time: bool,
+/// A process, and what is yet to be done about it.
+struct Watched {
+    traced: Traced,
+    image: Arc<Image>,
+    /// When it began to run its program.
+    started: Instant,
     scanned: Option<Instant>,
-    /// A principal's mappings when last read.
-    maps: Vec<MemoryMap>,
+    /// The ancestor whose breakpoints it inherited. They cost it traps, and report nothing.
+    inherits_from: Option<ProcessId>,
+    /// What its descendants have paid for its breakpoints, at most.
+    unseen: Option<Debt>,
 }
 
 struct Tracer<'a> {
-    with: Surroundings<'a>,
-    catalog: Catalog<'a>,
-    clients: Clients,
-    attacher: Attacher<'a>,
-    costs: Option<Costs>,
+    placer: Placer<'a>,
+    processes: FxHashMap<ProcessId, Watched>,
+    due: FxHashMap<ProcessId, Instant>,
+    /// The functions that no new process gets probes on.
+    shed_for_later: FxHashSet<FunctionId>,
+    /// The processes that ended before they had probes, and the CPU time of those with inherited ones.
+    untraced: (u64, Nanos),
+    last_hurried: Option<Instant>,
 }
 
 /// Works until told to finish, and then detaches everything.
 pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
-    let catalog = Catalog::new(with.bpf, with.sink, with.sets, with.indispensable.clone());
-    let mut tracer = Tracer {
-        catalog,
-        clients: Clients::default(),
-        attacher: Attacher::new(with.bpf, with.sink),
-        costs: None,
-        with,
-    };
-    let mut processes = FxHashMap::<ProcessId, Traced>::default();
-    let mut put_off = FxHashMap::<ProcessId, Arc<Image>>::default();
-    loop {
-        match messages.recv_timeout(if put_off.is_empty() { Duration::MAX } else { RESCAN_EVERY }) {
-            Ok(Tracing::Scan(image, Cause::CodeMapped)) => {
-                drop(put_off.insert(image.process, image))
-            }
-            Ok(Tracing::Scan(image, cause)) => {
-                put_off.remove(&image.process);
-                tracer.scan(processes.entry(image.process).or_default(), &image, cause);
-            }
-            Ok(Tracing::Shed(image, functions)) => {
-                let space = image.space.lock().clone();
-                if let Some((traced, space)) = processes.get_mut(&image.process).zip(space) {
-                    functions
-                        .into_iter()
-                        .for_each(|function| _ = traced.shed.entry(function).or_default());
-                    tracer.update_probes(traced, &image, &space);
-                }
-            }
-            Ok(Tracing::Body { image, tid, address, kind }) => {
-                tracer.add_body(processes.entry(image.process).or_default(), &image, address, kind);
-                tracer.with.bpf.release(tid);
-            }
-            Ok(Tracing::Exited(process)) => {
-                put_off.remove(&process);
-                processes.remove(&process).into_iter().for_each(|traced| tracer.forget(traced));
-            }
-            Ok(Tracing::Marker(marker)) => drop(marker),
-            Err(RecvTimeoutError::Timeout) => {}
-            Ok(Tracing::Finish) | Err(RecvTimeoutError::Disconnected) => break,
-        }
-        put_off.retain(|process, image| {
-            let traced = processes.entry(*process).or_default();
-            let is_due = traced.scanned.is_none_or(|at| at.elapsed() >= RESCAN_EVERY);
-            if is_due {
-                tracer.scan(traced, image, Cause::CodeMapped);
-                traced.scanned = Some(Instant::now());
-            }
-            !is_due
-        });
+    if with.bpf.pauses {
+        // SAFETY: setpriority takes no pointers. It applies to this thread alone.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS_WITH_PAUSES) };
     }
-    processes.into_values().for_each(|traced| tracer.forget(traced));
-    tracer.report_unmatched();
+    let (processes, due, shed_for_later, untraced, last_hurried) = Default::default();
+    let mut tracer = Tracer {
+        placer: Placer::new(with),
+        processes,
+        due,
+        shed_for_later,
+        untraced,
+        last_hurried,
+    };
+    loop {
+        let next = tracer.due.iter().map(|(&process, &at)| (at, process)).min();
+        let wait =
+            next.map_or(Duration::MAX, |(at, _)| at.saturating_duration_since(Instant::now()));
+        // Messages come first: a thread may be paused, or the process that is due may have exited.
+        match messages.recv_timeout(wait) {
+            Ok(Tracing::Finish) | Err(RecvTimeoutError::Disconnected) => break,
+            Ok(message) => tracer.handle(message),
+            Err(RecvTimeoutError::Timeout) => {
+                next.into_iter().for_each(|(_, process)| tracer.scan(process, Cause::CodeMapped))
+            }
+        }
+    }
+    tracer.finish();
 }
 
 impl Tracer<'_> {
-    fn scan(&mut self, traced: &mut Traced, image: &Arc<Image>, cause: Cause) {
-        traced.pid = image.pid;
-        if cause == Cause::Executed {
-            // Probes survive exec, and the new program's imports may differ.
-            let stale =
-                traced.vouched_for.drain().filter_map(|(module, _)| traced.files.remove(&module));
-            stale.for_each(|attachment| self.attacher.detach_now(attachment));
-            loader::guard(self.with.bpf, image.pid, false);
-        }
-        if let Some(space) = AddressSpace::read(image.pid, self.with.modules).map(Arc::new) {
-            *image.space.lock() = Some(space.clone());
-            match cause {
-                Cause::Forked | Cause::Executed => {
-                    traced.is_on_time = self.with.follower.is_some() && is_ours(space.tracer)
+    fn handle(&mut self, message: Tracing) {
+        match message {
+            Tracing::Expect(paths, user, _done) => self.placer.expect(&paths, user),
+            Tracing::Scan(image, Cause::CodeMapped) => {
+                let watched = self.watch(&image);
+                let rested = watched.scanned.map(|at| at + RESCAN_EVERY);
+                let at = rested.unwrap_or(watched.started + FIRST_SCAN_AFTER);
+                let due = self.due.entry(image.process).or_insert(at);
+                *due = at.min(*due);
+            }
+            Tracing::Scan(image, Cause::Executed) => {
+                let watched = self.watch(&image);
+                (watched.started, watched.scanned, watched.inherits_from) =
+                    (Instant::now(), None, None);
+                watched.traced.has_executed = true;
+                if watched.traced.has_probes() || image.is_principal {
+                    self.scan(image.process, Cause::Executed);
                 }
-                Cause::Loaded { paused, .. } => traced.is_on_time &= paused,
-                Cause::Attached | Cause::CodeMapped => {}
+                self.due.insert(image.process, Instant::now() + FIRST_SCAN_AFTER);
             }
-            // What a child inherits is most often replaced at once, by exec.
-            if cause != Cause::Forked && image.has_same_user() {
-                self.record_loads(traced, image.process, &space);
+            Tracing::Scan(image, cause) => {
+                self.watch(&image);
+                self.scan(image.process, cause);
             }
-            if image.is_principal && image.has_same_user() {
-                traced.maps = proc::file_maps(image.pid, image.process)
-                    .unwrap_or(std::mem::take(&mut traced.maps));
+            Tracing::Forked { child, parent } => self.fork(&child, parent),
+            Tracing::ChangedUser { before, image } => {
+                if let Some(mut watched) = self.processes.remove(&before) {
+                    self.placer.end_record(&mut watched.traced);
+                    self.processes.insert(image.process, Watched { image, ..watched });
+                }
             }
-            if !image.is_launcher {
-                self.watch_loader(traced, &space);
-                self.update_probes(traced, image, &space);
+            Tracing::Shed(image, functions, reach) => self.shed(image.process, &functions, reach),
+            Tracing::Body(image, place, kind, time) => {
+                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&image.process)
+                {
+                    self.placer.add_body(traced, image, place, (kind, time));
+                }
             }
-        }
-        let pause = match cause {
-            Cause::Forked => Some((image.pid, Pause::Fork)),
-            Cause::Executed => Some((image.pid, Pause::Exec)),
-            Cause::Loaded { tid, .. } => Some((tid, Pause::Load)),
-            Cause::Attached | Cause::CodeMapped => None,
-        };
-        pause
-            .into_iter()
-            .for_each(|(tid, pause)| self.tell_follower(Following::Resume(tid, pause)));
-    }
-
-    fn add_body(&mut self, traced: &mut Traced, image: &Arc<Image>, address: u64, kind: Found) {
-        if image.space.lock().as_ref().is_none_or(|space| space.place(address).is_none()) {
-            self.scan(traced, image, Cause::CodeMapped);
-        }
-        let Some(space) = image.space.lock().clone() else { return };
-        let Some((module, offset)) = space.place(address) else { return };
-        let Some(body) = self.catalog.body(module, offset, kind) else { return };
-        let bodies = traced.bodies.entry(module.id).or_default();
-        if bodies.iter().all(|known| known.id != body.id) {
-            bodies.push(body);
-            self.update_probes(traced, image, &space);
+            Tracing::ReturnSite(image, place, function) => {
+                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&image.process)
+                {
+                    self.placer.add_return_site(traced, image, place, function);
+                }
+            }
+            Tracing::Exited { process, trapped_ns } => self.exit(process, trapped_ns),
+            Tracing::Marker(marker) => drop(marker),
+            Tracing::Finish => {}
         }
     }
 
-    fn record_loads(&self, traced: &mut Traced, process: ProcessId, space: &AddressSpace) {
-        for module in space.files() {
-            let is_executable = Some(module.id) == space.executable;
-            if traced.loads.insert((module.id, is_executable)) {
-                self.with.sink.lock().records().loads.push(Load {
-                    process: process.0,
-                    module: module.id.0,
-                    is_executable,
-                });
+    fn watch(&mut self, image: &Arc<Image>) -> &mut Watched {
+        let watched = self.processes.entry(image.process).or_insert_with(|| Watched {
+            traced: Traced::without(self.shed_for_later.iter().copied()),
+            image: image.clone(),
+            started: Instant::now(),
+            scanned: None,
+            inherits_from: None,
+            unseen: self.placer.with.overhead.map(Debt::new),
+        });
+        watched.image = image.clone();
+        watched
+    }
+
+    fn scan(&mut self, process: ProcessId, cause: Cause) {
+        self.due.remove(&process);
+        let is_hurried = matches!(cause, Cause::Paused { .. }) && self.processes.len() > CROWD;
+        let Some(watched) = self.processes.get_mut(&process) else { return };
+        watched.traced.is_hurried = is_hurried;
+        let is_loading = self.placer.scan(&mut watched.traced, &watched.image, cause);
+        watched.traced.is_hurried = false;
+        if !watched.traced.unfinished.is_empty() {
+            let last = self.last_hurried.filter(|_| !is_hurried).unwrap_or_else(Instant::now);
+            self.last_hurried = Some(last);
+            if last.elapsed() >= QUIET_TIME && cause == Cause::CodeMapped {
+                self.placer.finish_placing(&mut watched.traced, &watched.image);
+            } else {
+                self.due.insert(process, Instant::now() + QUIET_TIME);
             }
         }
-        for module in space.foundations() {
-            self.with.unwinder.send(Unwinding::Rules(module.id)).ok();
+        watched.scanned = (cause != Cause::Executed).then(Instant::now);
+        if is_loading && watched.started.elapsed() < MAX_LOADING {
+            self.due.insert(process, Instant::now() + RESCAN_EVERY);
         }
     }
 
-    fn watch_loader(&self, traced: &mut Traced, space: &AddressSpace) {
-        let bpf = self.with.bpf;
-        let Some(module) = loader::find(space).filter(|_| self.with.follower.is_some()) else {
+    fn fork(&mut self, child: &Arc<Image>, parent_id: ProcessId) {
+        let parent = self.processes.get(&parent_id);
+        let shed: Vec<_> = parent.iter().flat_map(|parent| parent.traced.shed()).collect();
+        let source = parent.and_then(|parent| {
+            if parent.traced.has_probes() { Some(parent_id) } else { parent.inherits_from }
+        });
+        let will_pause = self.placer.with.bpf.pauses_forks
+            && parent.is_some_and(|parent| parent.traced.has_named_functions);
+        let watched = self.watch(child);
+        watched.traced.forgo(shed);
+        watched.inherits_from = source;
+        let wait = if will_pause { PAUSE_EXPECTED_WITHIN } else { FIRST_SCAN_AFTER };
+        self.due.insert(child.process, Instant::now() + wait);
+    }
+
+    fn shed(&mut self, process: ProcessId, functions: &[FunctionId], reach: Reach) {
+        let mut source = None;
+        if reach != Reach::Process {
+            self.shed_for_later.extend(functions);
+            // Or else its later children would inherit the breakpoints.
+            source = self.processes.get(&process).and_then(|watched| watched.inherits_from);
+        }
+        for (&id, Watched { traced, image, .. }) in &mut self.processes {
+            if id == process || Some(id) == source || reach == Reach::AllProcesses {
+                self.placer.shed(traced, image, functions);
+            }
+        }
+    }
+
+    fn exit(&mut self, process: ProcessId, trapped_ns: u64) {
+        self.due.remove(&process);
+        let Some(watched) = self.processes.remove(&process) else { return };
+        if !watched.traced.was_searched() && !watched.image.is_launcher {
+            self.untraced.0 += 1;
+            if let Some(source) = watched.inherits_from {
+                self.charge_unseen(source, trapped_ns);
+            }
+        }
+        self.placer.forget(watched.traced);
+    }
+
+    /// Nothing counts the traps of a child that has no probes of its own, so all its CPU time is charged.
+    fn charge_unseen(&mut self, source: ProcessId, cost_ns: u64) {
+        self.untraced.1.0 += cost_ns;
+        let Some(Watched { traced, image, unseen: Some(debt), .. }) =
+            self.processes.get_mut(&source)
+        else {
             return;
         };
-        let links = traced.loaders.entry(module.id).or_insert_with(|| {
-            let mut links = Vec::new();
-            if let Some(binary) = module.binary.as_ref().filter(|_| bpf.can_hold) {
-                let probe = loader::probe(binary);
-                links::attach(
-                    bpf,
-                    &bpf.programs().on_loader,
-                    traced.pid,
-                    &binary.proc_path(),
-                    probe.as_slice(),
-                    &mut links,
-                )
-                .ok();
-            }
-            links
-        });
-        // With no probe on the loader, whatever it loads is probed late, and is reported as such.
-        traced.is_on_time &= !links.is_empty();
+        debt.pay_until(self.placer.with.sink.now());
+        debt.add(cost_ns);
+        if debt.is_too_high() {
+            debt.forgive_half();
+            self.placer.shed_what_children_hit(traced, image);
+        }
     }
 
-    fn update_probes(&mut self, traced: &mut Traced, image: &Arc<Image>, space: &AddressSpace) {
-        let Surroundings { bpf, sink, sets, .. } = self.with;
-        let mut has_runtime = false;
-        for module in space.files() {
-            let named = self.catalog.targets(module, Some(module.id) == space.executable);
-            let bodies = traced.bodies.get(&module.id).cloned().unwrap_or_default();
-            // A function that the user asked for by name already has its probes.
-            let bodies = bodies.iter().map(AsRef::as_ref).filter(|body: &&Target| {
-                named.iter().all(|target| target.found.address != body.found.address)
-            });
-            let targets: Vec<_> = named.iter().chain(bodies).collect();
-            if targets.is_empty() {
-                continue;
-            }
-            let usages =
-                self.clients.usages(sets, space, targets.iter().map(|target| &target.found));
-            has_runtime |= usages.has_runtime();
-            // Attaching and detaching probes one by one takes too long to do it for unused ones.
-            let wanted = targets.iter().copied().filter(|target| {
-                !traced.shed.contains_key(&target.id)
-                    && (bpf.uprobe_multi || usages.may_call(&target.found))
-            });
-            let wanted: Vec<_> =
-                wanted.map(|target| (target, usages.returns(&target.found))).collect();
-            let costs =
-                *self.costs.get_or_insert_with(|| Costs::measure(bpf, &mut self.attacher.closer));
-            let probes = self.catalog.probes(module, &wanted, costs);
-
-            let mut old = traced.files.remove(&module.id);
-            let is_new = old.is_none();
-            let was_vouched = traced.vouched_for.remove(&module.id).unwrap_or_default();
-            if wanted.iter().any(|&(target, returns)| {
-                returns != Returns::Vouched && was_vouched.contains(&target.id)
-            }) {
-                old.take().into_iter().for_each(|attachment| self.attacher.detach_now(attachment));
-            }
-            // A thread would otherwise wait for a large file's rules at its first parallel region.
-            for client in usages.clients().filter(|_| is_new) {
-                self.with.unwinder.send(Unwinding::Rules(client)).ok();
-            }
-            if is_new
-                && targets
-                    .iter()
-                    .any(|target| target.found.readings[0].has(value_type::VALUE_DATATYPE))
-            {
-                self.with.resolver.send(Resolving::Library(image.clone(), module.id)).ok();
-            }
-            traced.files.extend(
-                self.attacher
-                    .replace(old, image.pid, module, probes)
-                    .map(|attachment| (module.id, attachment)),
+    fn finish(mut self) {
+        self.processes.into_values().for_each(|watched| self.placer.forget(watched.traced));
+        let Surroundings { sink, sets, modules, .. } = self.placer.with;
+        let (count, trapped) = self.untraced;
+        if count > 0 && !sets.is_empty() {
+            let mut text = format!(
+                "Processes that ended before they had probes: {count}. Their calls are missing."
             );
-            let vouched: FxHashSet<_> = wanted
-                .iter()
-                .filter(|&&(_, returns)| returns == Returns::Vouched)
-                .map(|(target, _)| target.id)
-                .collect();
-            traced.vouched_for.extend((!vouched.is_empty()).then_some((module.id, vouched)));
-            if is_new && !traced.is_on_time {
-                for set in named.iter().map(|target| target.found.set).collect::<FxHashSet<_>>() {
-                    sink.notice(
-                        NoticeKind::AttachedLate,
-                        Some(image.process),
-                        sets[set].name.clone(),
-                    );
-                }
-            }
-            for target in targets.iter() {
-                if traced
-                    .shed
-                    .get_mut(&target.id)
-                    .is_some_and(|is_told| !std::mem::replace(is_told, true))
-                {
-                    sink.notice(NoticeKind::Shed, Some(image.process), target.found.name.clone());
-                }
-            }
-        }
-        if self.with.follower.is_some() {
-            loader::guard(bpf, image.pid, !traced.vouched_for.is_empty());
-            if has_runtime || loader::has_sanitizer(space) {
-                self.tell_follower(Following::LetGo(image.pid));
-            }
-        }
-    }
-
-    fn forget(&mut self, traced: Traced) {
-        self.with.sink.lock().records().maps.extend(traced.maps);
-        loader::guard(self.with.bpf, traced.pid, false);
-        traced.files.into_values().for_each(|attachment| self.attacher.detach(attachment));
-        traced.loaders.into_values().for_each(|links| self.attacher.closer.close(links));
-    }
-
-    fn report_unmatched(&self) {
-        let modules = self.with.modules.all();
-        let modules: Vec<&Module> = modules.iter().map(AsRef::as_ref).collect();
-        for (index, set) in self.with.sets.iter().enumerate() {
-            if set.origin.is_some() && !self.catalog.matched_sets.contains(&index) {
-                self.with.sink.notice(
-                    NoticeKind::Tracing,
-                    None,
-                    format!("Warning: {}", matching::nothing_matches(set, &modules)),
+            if trapped.0 >= 1_000_000 {
+                text += &format!(
+                    " The probes that they inherited cost them less than {:.3} s, which is in no estimate.",
+                    trapped.seconds()
                 );
             }
+            sink.notice(NoticeKind::Tracing, None, text);
+        }
+        if self.last_hurried.is_some() {
+            let text = "With this many processes, the functions of a runtime that no file imports got their probes after the start, so early calls through dlsym may be missing.";
+            sink.notice(NoticeKind::Tracing, None, text.into());
+        }
+        let modules = modules.all();
+        let modules: Vec<&Module> = modules.iter().map(AsRef::as_ref).collect();
+        for (index, set) in sets.iter().enumerate() {
+            if set.origin.is_some() && !self.placer.has_matched(index) {
+                let text = format!("Warning: {}", matching::nothing_matches(set, &modules));
+                sink.notice(NoticeKind::Tracing, None, text);
+            }
         }
     }
-
-    fn tell_follower(&self, message: Following) {
-        self.with.follower.as_ref().map(|follower| follower.send(message));
-    }
-}
-
-fn is_ours(tid: u32) -> bool {
-    proc::status(tid).is_some_and(|tracer| {
-        tracer.ppid as u32 == std::process::id() && tracer.name == "bprof-ptracer"
-    })
 }

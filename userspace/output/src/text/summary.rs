@@ -47,7 +47,7 @@ fn heading(row: &Row) -> String {
         .map(|share| format!(", {}% with whole stacks", percent((share * 10.0).floor() / 10.0)));
     let cost = row
         .probe_overhead_pct
-        .filter(|_| row.calls > 0)
+        .filter(|_| row.probe_cost_s > 0.0)
         .map(|share| format!("; probes cost a thread {}% at most (estimate)", percent(share)));
     format!(
         "{}: {processes}, {}, {} on {hosts}\n{}{}, {} lost\n{} of CPU time{}{}\n",

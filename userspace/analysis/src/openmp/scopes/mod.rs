@@ -34,6 +34,8 @@ struct Scope {
     start: Nanos,
     is_wait: bool,
     is_range: bool,
+    /// Whether its call has made a tail call, whose end may go unseen the first few times.
+    has_jumped: bool,
     /// For a region or an implicit task, its team.
     team: Option<Token>,
     /// The position of the innermost implicit task, and in that scope how long it has waited.
@@ -66,6 +68,7 @@ pub(crate) struct Scopes<'a> {
     teams: FxHashMap<Token, Team>,
     tokens: Token,
     measured_until: Vec<Nanos>,
+    late_bodies: regions::LateBodies,
     seen: FxHashSet<(usize, Region)>,
     labels: FxHashMap<(Construct, Option<Region>), usize>,
 }
@@ -92,6 +95,7 @@ impl<'a> Scopes<'a> {
             teams,
             tokens: 0,
             measured_until,
+            late_bodies: regions::LateBodies::of(run),
             seen,
             labels,
         }
@@ -133,6 +137,10 @@ impl<'a> Scopes<'a> {
         match role {
             Role::Fork(construct, first) => {
                 self.fork(thread, (token, function), time, (construct, first), &values)
+            }
+            // With `if(0)`, the program calls the body itself, as the team's only member.
+            Role::RegionBody if self.is_serialized(thread) => {
+                self.push(thread, token, function, None, time);
             }
             Role::RegionBody => self.enter_body(thread, (token, function), time, &values),
             // A league's worker has no traced call open, and so the runtime's own call gets here.
@@ -215,9 +223,18 @@ impl<'a> Scopes<'a> {
                 .into_iter()
                 .for_each(|values| self.leave_range_call(thread, token, values.first().copied()));
         };
-        let (scope, is_partial, run) =
-            (self.stacks[thread].scopes[position], values.is_none(), self.run);
+        let (scope, run) = (self.stacks[thread].scopes[position], self.run);
+        let values = values.or(self.is_body_that_jumped(&scope).then_some(&[]));
+        let is_partial = values.is_none();
         for member in self.teams.get(&token).map(|team| team.members.clone()).unwrap_or_default() {
+            // Had it run on for long, the probe on its return site would have been there in time.
+            let Stack { scopes, changed, .. } = &self.stacks[member];
+            let task =
+                scopes.iter().position(|scope| scope.team == Some(token) && scope.token == 0);
+            let body = task.and_then(|task| scopes.get(task + 1)).filter(|_| !is_partial);
+            if let Some(body) = body.filter(|body| self.is_body_that_jumped(body)) {
+                self.leave(member, body.token, *changed, None);
+            }
             let task = self.stacks[member]
                 .scopes
                 .iter()
@@ -235,6 +252,7 @@ impl<'a> Scopes<'a> {
         let is_taken = values.number("taken").is_none_or(|taken| taken & 0xff != 0)
             && values.number("copy").is_none_or(|copy| copy == 0);
         match (role, scope.begins) {
+            (Role::RegionBody, _) if self.is_serialized(thread) => {}
             (Role::RegionBody, _)
                 if self
                     .top(thread)
@@ -262,6 +280,18 @@ impl<'a> Scopes<'a> {
         }
     }
 
+    /// Notes that the call with this token was still running at `time`, when it jumped to other code.
+    pub(crate) fn jumped(&mut self, thread: usize, token: Token, time: Nanos) {
+        let stack = &mut self.stacks[thread];
+        stack.advance(time);
+        let scope = stack.scopes.iter_mut().rfind(|scope| scope.token == token);
+        scope.into_iter().for_each(|scope| scope.has_jumped = true);
+    }
+
+    fn is_body_that_jumped(&self, scope: &Scope) -> bool {
+        scope.has_jumped && self.roles[scope.function] == Some(Role::RegionBody)
+    }
+
     /// Hands over the constructs and ranges that have ended.
     pub(crate) fn report_ended(&mut self, done: &mut impl FnMut(Completed<'_>, &Paths)) {
         self.ended.drain(..).for_each(|ended| done(ended, &self.paths));
@@ -282,6 +312,10 @@ impl<'a> Scopes<'a> {
         if self.top(thread).and_then(|scope| scope.construct).is_some_and(ends) {
             self.close_from(thread, self.stacks[thread].scopes.len() - 1, time, false);
         }
+    }
+
+    fn is_serialized(&self, thread: usize) -> bool {
+        self.top(thread).is_some_and(|scope| self.roles[scope.function] == Some(Role::Serialized))
     }
 
     fn top(&self, thread: usize) -> Option<&Scope> {
@@ -322,6 +356,7 @@ impl<'a> Scopes<'a> {
             start,
             is_wait,
             is_range: false,
+            has_jumped: false,
             team: None,
             task,
             waited: Nanos(0),

@@ -6,7 +6,7 @@ use bprof_recording::Nanos;
 
 use super::{Scope, Scopes, Token};
 use crate::calls::{Completed, Values};
-use crate::openmp::{Construct, Region, regions};
+use crate::openmp::{Construct, Region};
 
 /// One run of a region.
 pub(super) struct Team {
@@ -62,13 +62,15 @@ impl Scopes<'_> {
 
         let is_first = region.clone().is_some_and(|region| self.seen.insert((process, region)));
         let is_measured =
-            regions::is_seen_whole(run, process, is_first) && time < self.measured_until[process];
+            self.late_bodies.is_seen_whole(run, (process, region.as_ref()), time, is_first)
+                && time < self.measured_until[process];
         if let Some((region, body)) =
             region.clone().zip(body).filter(|_| run.filter.window().contains(&time))
         {
             let measures = self.measures.regions.entry(region).or_default();
             (measures.body, measures.fork, measures.count) =
                 (body, measures.fork.or(fork), measures.count + 1);
+            measures.has_unmeasured_runs |= !is_measured;
         }
         let own = self.measures.threads.entry(thread).or_default();
         own.is_master |= !is_nested;

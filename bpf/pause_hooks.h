@@ -1,0 +1,78 @@
+/*
+ * The places from which a thread can be paused. User space attaches the first that works.
+ *
+ * A probe on the dynamic loader would need a link for every process, placed before that process runs.
+ */
+#pragma once
+
+#include "pause.h"
+
+enum system_call {
+	SYS_MMAP = 9,
+	SYS_CLONE = 56,
+	SYS_FORK = 57,
+	SYS_EXECVE = 59,
+	SYS_EXECVEAT = 322,
+	SYS_CLONE3 = 435,
+};
+
+/* The kernel accepts a security hook even where BPF is not among its security modules. */
+u32 has_security_hook_run;
+
+/*
+ * This comes before a mapping is made, so the pause is at the next one. There always is one, since a
+ * file's data is mapped after its code. It never changes the kernel's decision.
+ */
+SEC("lsm.s/mmap_file")
+int pause_before_mmap(u64 *arguments)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct process *process = process_of(task);
+	struct thread *thread;
+	u64 file;
+
+	if (!has_security_hook_run)
+		has_security_hook_run = true;
+	thread = process ? thread_of(task) : NULL;
+	if (!thread)
+		return 0;
+	bpf_probe_read_kernel(&file, sizeof(file), arguments);
+	if (thread->owes_pause) {
+		thread->owes_pause = false;
+		pause_current_thread();
+	}
+	process = process_of(task);
+	if (process && arguments[2] & PROT_EXEC)
+		thread->owes_pause = needs_pause(file, process);
+	return 0;
+}
+
+/* The newest kernels let this tracepoint sleep. Every system call on the node passes through it. */
+SEC("tp_btf/sys_exit")
+int pause_after_system_call(u64 *arguments)
+{
+	struct pt_regs *registers = (void *)arguments[0];
+	u64 number = registers->orig_ax;
+	bool maps_code = number == SYS_MMAP && registers->dx & PROT_EXEC && (s64)arguments[1] > 0;
+	bool has_executed = (number == SYS_EXECVE || number == SYS_EXECVEAT) && arguments[1] == 0;
+	bool is_child = (number == SYS_CLONE || number == SYS_FORK || number == SYS_CLONE3) && arguments[1] == 0;
+	struct task_struct *task;
+	struct process *process;
+	bool must_pause;
+
+	if (!maps_code && !has_executed && !is_child)
+		return 0;
+	task = bpf_get_current_task_btf();
+	process = process_of(task);
+	if (!process)
+		return 0;
+	if (is_child)
+		must_pause = process->has_named_functions && task->pid == task->tgid && is_user_space_ready();
+	else if (has_executed)
+		must_pause = needs_pause((u64)BPF_CORE_READ(task, mm, exe_file), process);
+	else
+		must_pause = needs_pause((u64)open_file((u32)registers->r8), process);
+	if (must_pause)
+		pause_current_thread();
+	return 0;
+}

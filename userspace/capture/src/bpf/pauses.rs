@@ -1,0 +1,96 @@
+//! The programs that pause a launched thread until it has its probes, and what they are told.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use libbpf_rs::btf::types::Func;
+use libbpf_rs::libbpf_sys::BPF_F_SLEEPABLE;
+use libbpf_rs::{Btf, Link, MapCore, MapFlags, ProgramInput};
+use nix::time::ClockId;
+
+use super::idle::IdleProcess;
+use super::skeleton::OpenProfilerSkel;
+use super::types::{interest, pause_state};
+use super::{Bpf, features};
+use crate::sink::clock_ns;
+
+pub(super) fn choose_programs(open: &mut OpenProfilerSkel<'_>, may_pause: bool) {
+    let types = may_pause.then(Btf::from_vmlinux).and_then(Result::ok);
+    let has_hook = types.as_ref().is_some_and(features::has_sleepable_security_hook);
+    let has_tracepoint = types.as_ref().is_some_and(features::has_sleepable_tracepoint);
+    open.progs.pause_before_mmap.set_autoload(has_hook);
+    open.progs.pause_after_system_call.set_autoload(has_tracepoint);
+    open.progs.pause_after_system_call.set_flags(BPF_F_SLEEPABLE);
+    open.progs.set_interest.set_autoload(has_hook || has_tracepoint);
+    let can_find_tasks =
+        types.is_some_and(|types| types.type_by_name::<Func<'_>>("bpf_task_from_pid").is_some());
+    open.progs.become_idle_process.set_autoload(can_find_tasks);
+    open.maps
+        .rodata_data
+        .iter_mut()
+        .for_each(|constants| constants.can_find_tasks = can_find_tasks);
+}
+
+impl Bpf {
+    /// Attaches a program that pauses, if any was loaded and runs.
+    pub(super) fn attach_pause_hook(&mut self, names: &[(u64, interest)]) -> libbpf_rs::Result<()> {
+        for (prefix, level) in names {
+            let (key, value) = (prefix.to_ne_bytes(), level.0.to_ne_bytes());
+            self.maps().name_interests.update(&key, &value, MapFlags::ANY)?;
+        }
+        // The tracepoint comes second, since it slows every system call on the node a little.
+        let tracepoint = Some(&self.programs().pause_after_system_call).filter(|it| it.autoload());
+        let hook = self.attach_security_hook();
+        let tracepoint = tracepoint.filter(|_| hook.is_none()).and_then(|it| it.attach().ok());
+        self.pauses_forks = tracepoint.is_some();
+        let link = hook.or(tracepoint);
+        self.pauses = link.is_some();
+        self.tracepoints.extend(link);
+        let announce = &self.programs().become_idle_process;
+        if self.pauses && announce.autoload() {
+            self.idle = Some(IdleProcess::start(|| drop(announce.test_run(Default::default())))?);
+        }
+        Ok(())
+    }
+
+    fn attach_security_hook(&self) -> Option<Link> {
+        let program = Some(&self.programs().pause_before_mmap).filter(|it| it.autoload())?;
+        let link = program.attach().ok()?;
+        drop(memmap2::MmapMut::map_anon(1));
+        // SAFETY: the mapping lives as long as `self`.
+        let has_run = unsafe {
+            AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).has_security_hook_run)
+        };
+        (has_run.load(Ordering::Relaxed) != 0).then_some(link)
+    }
+
+    /// Says whether a process that maps `file` is to be paused. A file that does not fit goes by its name.
+    pub(crate) fn set_interest(&self, file: &File, level: interest) {
+        let mut words = [file.as_raw_fd() as u64, level.0.into()].map(u64::to_ne_bytes);
+        let input =
+            ProgramInput { context_in: Some(words.as_flattened_mut()), ..Default::default() };
+        self.pauses.then(|| self.programs().set_interest.test_run(input));
+    }
+
+    /// Allows pauses for the next half second, or ends them all.
+    pub(crate) fn allow_pauses(&self, are_allowed: bool) {
+        // SAFETY: the mapping lives as long as `self`.
+        let time = unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sign_of_life) };
+        time.store(
+            if are_allowed { clock_ns(ClockId::CLOCK_MONOTONIC) } else { 0 },
+            Ordering::Relaxed,
+        );
+    }
+
+    /// Ends a thread's pause. Returns whether it was still waiting.
+    pub(crate) fn release(&self, tid: u32, has_named_functions: bool) -> bool {
+        let state = if has_named_functions {
+            pause_state::PAUSE_RELEASED_WITH_NAMED_FUNCTIONS
+        } else {
+            pause_state::PAUSE_RELEASED
+        };
+        let map = &self.maps().paused_threads;
+        map.update(&tid.to_ne_bytes(), &state.0.to_ne_bytes(), MapFlags::EXIST).is_ok()
+    }
+}

@@ -1,0 +1,46 @@
+//! Values over an array with an item for each rank, from calls made before their communicator was read.
+
+use std::collections::BTreeMap;
+
+use bprof_recording::Ticket;
+
+use crate::bpf::RankArray;
+use crate::bpf::types::{operand_width, value_type};
+
+/// An array follows its communicator within moments, so only the latest need to be known.
+const MAX_REMEMBERED: usize = 1 << 14;
+
+/// The number of peers and the own rank of recent communicators, by ticket.
+#[derive(Default)]
+pub(super) struct Communicators(BTreeMap<u32, (u32, u32)>);
+
+impl Communicators {
+    pub(super) fn remember(&mut self, ticket: u32, size_and_rank: (u32, u32)) {
+        self.0.insert(ticket, size_and_rank);
+        if self.0.len() > MAX_REMEMBERED {
+            self.0.pop_first();
+        }
+    }
+
+    /// The ticket with the array's value, unless the array is longer than its copy.
+    pub(super) fn evaluate(&self, RankArray { event, bytes }: &RankArray) -> Option<Ticket> {
+        let (&(size, rank), operand) = (self.0.get(&event.communicator)?, event.value.operand);
+        let item = |index: u32| {
+            let item = bytes.get(index as usize * usize::from(operand.stride)..)?;
+            match operand_width(operand.width.into()) {
+                operand_width::WIDTH_INT => {
+                    i32::from_le_bytes(*item.first_chunk()?).try_into().ok()
+                }
+                operand_width::WIDTH_UINT => Some(u32::from_le_bytes(*item.first_chunk()?).into()),
+                operand_width::WIDTH_HIGH => Some(u64::from_le_bytes(*item.first_chunk()?) >> 32),
+                _ => i64::from_le_bytes(*item.first_chunk()?).try_into().ok(),
+            }
+        };
+        let value = if event.value.r#type == value_type::VALUE_OWN.0 {
+            item(rank)?
+        } else {
+            (0..size).try_fold(0u64, |sum, index| sum.checked_add(item(index)?))?
+        };
+        Some(Ticket { id: event.header.place, size: Some(value), ..Ticket::default() })
+    }
+}

@@ -1,0 +1,104 @@
+//! Works out which probes each file of a process is to have.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::catalog::Target;
+use super::links::{Kind, Probe};
+use super::placing::{Placer, Traced};
+use crate::files::{AddressSpace, Module};
+
+/// Where probes are attached one by one, each takes a tenth of a second to detach. A file with more
+/// functions, bodies or return sites than this then gets probes only on those that it seems to use.
+const MANY: usize = 64;
+
+/// What one file of a process is to have.
+pub(super) struct Wanted<'a> {
+    pub(super) module: &'a Module,
+    pub(super) named: Rc<[Target]>,
+    pub(super) bodies: Vec<Rc<Target>>,
+    pub(super) probes: Vec<Probe>,
+    /// For each named function: its set, and its entry's probe.
+    pub(super) entries: Vec<(usize, Probe)>,
+}
+
+impl Placer<'_> {
+    pub(super) fn wanted<'s>(
+        &mut self,
+        traced: &mut Traced,
+        space: &'s AddressSpace,
+    ) -> Vec<Wanted<'s>> {
+        let (sets, is_bulk) = (self.with.sets, self.with.bpf.uprobe_multi);
+        let is_executable = |module: &Module| Some(module.id) == space.executable;
+        let files = space.files();
+        let named: Vec<_> =
+            files.iter().map(|file| self.named(file, is_executable(file))).collect();
+        let sets_in =
+            |targets: &[Target]| targets.iter().map(|it| it.found.set).collect::<FxHashSet<_>>();
+        let present: FxHashSet<_> = named.iter().flat_map(|targets| sets_in(targets)).collect();
+        let (mut wanted, mut forwarding) = (Vec::new(), Vec::new());
+        for (&module, named) in files.iter().zip(&named) {
+            let mut bodies = Vec::new();
+            for &set in &present {
+                let is_linked_in = is_executable(module) && sets_in(named).contains(&set);
+                let found =
+                    self.clients.bodies(&mut self.catalog, module, (set, &sets[set]), is_linked_in);
+                bodies.extend(found.iter().filter(|_| is_bulk || found.len() <= MANY).cloned());
+            }
+            bodies.extend(traced.bodies.get(&module.id).into_iter().flatten().cloned());
+            // A function that the user asked for by name already has its probes.
+            let mut taken: FxHashSet<_> = named.iter().map(|target| target.found.address).collect();
+            bodies.retain(|body| taken.insert(body.found.address));
+
+            let (mut targets, own): (Vec<_>, Vec<_>) =
+                named.iter().partition(|target| sets[target.found.set].origin.is_none());
+            if targets.len() > MANY && !module.is_c_library() && !is_executable(module) {
+                if is_bulk && traced.is_hurried && !traced.files.contains_key(&module.id) {
+                    traced.unfinished.insert(module.id);
+                }
+                if !is_bulk || traced.unfinished.contains(&module.id) {
+                    self.clients.retain_imported(&mut targets, module, space);
+                }
+            }
+            targets.extend(own.into_iter().chain(bodies.iter().map(AsRef::as_ref)));
+            targets.retain(|target| !traced.shed.contains_key(&target.id));
+            let (mut probes, mut entries, mut forwarders) =
+                (Vec::new(), Vec::new(), FxHashSet::default());
+            for (target, plan) in targets.iter().zip(self.catalog.plans(module, &targets)) {
+                probes.extend(&plan.probes);
+                if !target.found.is_body {
+                    entries.extend(plan.probes.first().map(|&entry| (target.found.set, entry)));
+                    let is_sought = plan.needs_return_sites && sets[target.found.set].pauses();
+                    forwarders.extend(is_sought.then_some(target.id));
+                }
+            }
+            let forwarders: Vec<_> =
+                named.iter().filter(|it| forwarders.contains(&it.id)).collect();
+            forwarding.extend((!forwarders.is_empty()).then_some((module.id, forwarders)));
+            wanted.push(Wanted { module, named: named.clone(), bodies, probes, entries });
+        }
+        for Wanted { module, probes, .. } in &mut wanted {
+            let mut sites = Vec::new();
+            for (library, callees) in &forwarding {
+                // A runtime's calls of its own entry points are not counted.
+                let are_own = *library == module.id;
+                if !are_own || is_executable(module) || sets[callees[0].found.set].origin.is_some()
+                {
+                    let found =
+                        self.clients.return_probes(&mut self.catalog, module, callees, are_own);
+                    sites.extend(found.iter().flat_map(|sites| sites.iter().copied()));
+                }
+            }
+            sites.truncate(if is_bulk { usize::MAX } else { MANY });
+            sites.extend(traced.return_probes.get(&module.id).into_iter().flatten());
+            sites.retain(|(function, _)| !traced.shed.contains_key(function));
+            probes.extend(sites.into_iter().map(|(_, probe)| probe));
+            // Any exit site ends all the calls that have its frame, so an address needs only one.
+            let own = probes.iter().filter(|probe| probe.kind != Kind::SharedExit);
+            let mut taken: FxHashSet<_> = own.map(|probe| probe.offset).collect();
+            probes.retain(|probe| probe.kind != Kind::SharedExit || taken.insert(probe.offset));
+        }
+        wanted
+    }
+}
