@@ -266,6 +266,10 @@ impl Session<'_> {
                 .send(Tracing::Expect(programs, launch.credentials.clone(), done))
                 .ok();
             is_done.recv().ok();
+            // The probes that measured their own cost may still be closing.
+            while !self.bpf.can_attach_during_pause() {
+                thread::sleep(TASK_BATCH);
+            }
         }
         self.begin(launch.command.clone(), drain);
         self.bpf.select(launch.pid, true);

@@ -16,7 +16,8 @@ use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use bprof_binary::whole_function;
 use bprof_recording::ModuleId;
@@ -61,6 +62,8 @@ pub(crate) struct Bpf {
     pub(crate) pauses: bool,
     /// Whether a forked child is, if its parent has probes on functions that the user named.
     pub(crate) pauses_forks: bool,
+    /// How many links wait to be closed.
+    pub(crate) closing: Arc<AtomicUsize>,
     tracepoints: Vec<Link>,
     idle: Option<idle::IdleProcess>,
 }
@@ -112,6 +115,7 @@ impl Bpf {
             uprobe_multi,
             pauses: false,
             pauses_forks: false,
+            closing: Arc::default(),
             tracepoints: Vec::new(),
             idle: None,
         };

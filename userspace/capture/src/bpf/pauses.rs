@@ -73,8 +73,15 @@ impl Bpf {
         self.pauses.then(|| self.programs().set_interest.test_run(input));
     }
 
+    /// A probe that was attached singly is closed under a lock that attaching needs, and closing it can
+    /// wait for every sleepable program to end. A paused thread would then be waiting for itself.
+    pub(crate) fn can_attach_during_pause(&self) -> bool {
+        self.uprobe_multi || self.closing.load(Ordering::Relaxed) == 0
+    }
+
     /// Allows pauses for the next half second, or ends them all.
     pub(crate) fn allow_pauses(&self, are_allowed: bool) {
+        let are_allowed = are_allowed && self.can_attach_during_pause();
         // SAFETY: the mapping lives as long as `self`.
         let time = unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sign_of_life) };
         time.store(

@@ -38,7 +38,7 @@ impl<'a> Attacher<'a> {
     pub(super) fn new(bpf: &'a Bpf, sink: &'a Sink) -> Self {
         // Slot 0 stays empty, for the probes that only measure their own cost.
         let free_slots = (1..types::limits::MAX_LINK_SLOTS.0 as u16).rev().collect();
-        Self { bpf, sink, closer: Closer::default(), free_slots, tags: 0 }
+        Self { bpf, sink, closer: Closer::new(bpf.closing.clone()), free_slots, tags: 0 }
     }
 
     /// Makes `probes` the ones of `module` in process `pid`. The `old` count until the new are all in place.

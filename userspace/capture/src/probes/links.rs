@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -70,21 +71,32 @@ pub(super) struct Closer {
     queue: Option<Sender<Link>>,
     queued: Arc<Mutex<Receiver<Link>>>,
     threads: Vec<JoinHandle<()>>,
-}
-
-impl Default for Closer {
-    fn default() -> Self {
-        let (queue, queued) = mpsc::channel();
-        Self { queue: Some(queue), queued: Arc::new(Mutex::new(queued)), threads: Vec::new() }
-    }
+    unclosed: Arc<AtomicUsize>,
 }
 
 impl Closer {
+    /// It counts in `unclosed` the links that it has yet to close.
+    pub(super) fn new(unclosed: Arc<AtomicUsize>) -> Self {
+        let (queue, queued) = mpsc::channel();
+        Self {
+            queue: Some(queue),
+            queued: Arc::new(Mutex::new(queued)),
+            threads: Vec::new(),
+            unclosed,
+        }
+    }
+
     pub(super) fn close(&mut self, links: Vec<Link>) {
+        self.unclosed.fetch_add(links.len(), Ordering::Relaxed);
         for link in links {
             if self.threads.len() < MAX_CLOSING_THREADS {
-                let queued = self.queued.clone();
-                let work = move || std::iter::from_fn(|| queued.lock().recv().ok()).for_each(drop);
+                let (queued, unclosed) = (self.queued.clone(), self.unclosed.clone());
+                let work = move || {
+                    for link in std::iter::from_fn(|| queued.lock().recv().ok()) {
+                        drop(link);
+                        unclosed.fetch_sub(1, Ordering::Relaxed);
+                    }
+                };
                 self.threads
                     .extend(thread::Builder::new().stack_size(CLOSING_STACK_BYTES).spawn(work));
             }

@@ -9,6 +9,8 @@ use crate::bpf::types::{self, interest};
 
 /// The first pause for a library includes reading it, which later processes are spared.
 const MAX_CHARGED: Nanos = Nanos(40_000_000);
+/// No reading takes this long, so such a pause is charged in full.
+const LONG_PAUSE: Nanos = Nanos(2_000_000_000);
 
 pub(super) fn interest_of(set: &ProbeSet) -> interest {
     if set.pauses() { interest::INTEREST_PAUSE } else { interest::INTEREST_IF_PAUSED }
@@ -63,7 +65,7 @@ impl PauseBudget {
             && start >= self.last_charged
         {
             self.debt.pay_until(start);
-            self.debt.add(length.min(MAX_CHARGED).0);
+            self.debt.add(if length > LONG_PAUSE { length } else { length.min(MAX_CHARGED) }.0);
             self.last_charged = time;
         }
     }
@@ -93,6 +95,16 @@ mod tests {
             budget.exited(pid, Nanos(time));
         }
         assert!((0.029..0.032).contains(&(paid as f64 / time as f64)), "{paid} of {time}");
+    }
+
+    #[test]
+    fn a_long_pause_is_charged_in_full() {
+        let mut budget = PauseBudget::new(0.03);
+        budget.paused(1, Nanos(0), Nanos(3000 * MS));
+        budget.exited(1, Nanos(3001 * MS));
+        assert!(
+            !budget.allows_pauses(Nanos(90_000 * MS)) && budget.allows_pauses(Nanos(100_000 * MS))
+        );
     }
 
     #[test]
