@@ -129,18 +129,20 @@ static long poll_for_release(u32 step, struct pause *pause)
 static __always_inline void pause_current_thread(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct header event = new_header(EVENT_PAUSED, task);
-	struct pause pause = { .deadline = event.time + MAX_PAUSE_NS, .tid = event.tid };
 	struct thread *thread = thread_of(task);
+	struct pause pause = {};
 	struct process *process;
+	struct header event;
 
-	if (!thread || bpf_map_update_elem(&paused_threads, &pause.tid, &pause.state, BPF_ANY))
+	if (!thread)
 		return;
-	event.place = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
 	thread->is_paused = true;
-	if (send_now(&event, sizeof(event)))
+	event = new_header(EVENT_PAUSED, task);
+	event.place = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
+	pause.deadline = event.time + MAX_PAUSE_NS;
+	pause.tid = event.tid;
+	if (!bpf_map_update_elem(&paused_threads, &pause.tid, &pause.state, BPF_ANY) && send_now(&event, sizeof(event)))
 		bpf_loop(MAX_PAUSE_NS / POLL_NS, poll_for_release, &pause, 0);
-	thread->is_paused = false;
 	bpf_map_delete_elem(&paused_threads, &pause.tid);
 	process = process_of(task);
 	if (process) {
@@ -150,6 +152,7 @@ static __always_inline void pause_current_thread(void)
 	}
 	event.kind = EVENT_PAUSE_ENDED;
 	event.place = (bpf_ktime_get_ns() - event.time) / 1000;
+	thread->is_paused = false;
 	send(&event, sizeof(event));
 }
 

@@ -65,3 +65,11 @@ static __always_inline struct open_call *innermost_call(struct thread *thread)
 {
 	return &thread->open[thread->depth % OPEN_CALLS];
 }
+
+/* A pause is our cost, and no part of the program's profile. */
+static __always_inline bool is_paused(struct task_struct *task)
+{
+	struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+
+	return thread && thread->is_paused;
+}

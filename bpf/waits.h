@@ -43,7 +43,7 @@ int on_switch(u64 *arguments)
 	if (!is_recording)
 		return 0;
 	process = previous->mm ? process_of(previous) : NULL;
-	if (process && !process->is_ours &&
+	if (process && !process->is_ours && !is_paused(bpf_get_current_task_btf()) &&
 	    !report_wait(arguments, bpf_get_current_task_btf(), was_preempted || previous->__state == 0))
 		count_loss(LOST_WAITS);
 	if (next->mm && process_of(next)) {

@@ -89,6 +89,11 @@ fn faults() -> String {
     bprof_harness::Mpi::Mpich.build("faults", "mpicc -O3 -g -fopenmp faults.c")
 }
 
+fn chunks(recording: &std::path::Path) -> Vec<bprof_recording::Chunk> {
+    let mut reader = bprof_recording::Reader::new(std::fs::File::open(recording).unwrap()).unwrap();
+    std::iter::from_fn(|| reader.next_chunk().unwrap()).collect()
+}
+
 /// The calls of `name` in a tree, over all threads and callers.
 fn count(tree: &View, name: &str) -> f64 {
     tree.sum("count", |row| row["name"] == name)

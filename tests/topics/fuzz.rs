@@ -12,13 +12,13 @@ use bprof_binary::{Binary, Routines, SymbolKind, Symbolizer, demangle};
 use bprof_capture::{Invoker, ProbeSet};
 use bprof_harness::{build, gpu_stand_in, repository, run};
 use bprof_output::{Format, folded, html, perfetto, pprof};
-use bprof_recording::{Chunk, Reader, Writer};
+use bprof_recording::{Chunk, Writer};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 
-use crate::{profile, seeded};
+use crate::{chunks, profile, seeded};
 
 /// Where to put which byte, and how many times. The extremes find most.
 type Damage = Vec<(Index, u8, usize)>;
@@ -84,10 +84,6 @@ static PROGRAMS: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
 
 /// Those of MPI, OpenMP and GPU runs.
 static RECORDINGS: LazyLock<[Vec<Chunk>; 3]> = LazyLock::new(|| {
-    let chunks = |path: &std::path::Path| {
-        let mut reader = Reader::new(File::open(path).unwrap()).unwrap();
-        std::iter::from_fn(|| reader.next_chunk().unwrap()).collect()
-    };
     let record = |program: &[&str]| {
         let profile = profile();
         run(profile.launcher("-e page-faults", program).env("OMP_NUM_THREADS", "2")).succeeded();

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::Command;
 
 use bprof_harness::{Cgroup, Profile, Running, build, number, run};
-use bprof_recording::{Chunk, Excerpt, Reader, Tables};
+use bprof_recording::{Excerpt, Tables};
 use serde_json::Value;
 
 use super::agent::{ANN, BEN, job, parts, start};
 use super::cgroups::{finish, record};
-use crate::{PROFILER, assert_contains, assert_near, count, files_in, profile, ready};
+use crate::{PROFILER, assert_contains, assert_near, chunks, count, files_in, profile, ready};
 
 /// The CPU time that `users.c` spends as each user.
 const FIRST_USERS_S: f64 = 0.6;
@@ -20,11 +20,6 @@ const SECOND_USERS_S: f64 = 0.3;
 
 pub fn users() -> String {
     build("users", "gcc -O2 -pthread users.c")
-}
-
-fn chunks(recording: &Path) -> Vec<Chunk> {
-    let mut reader = Reader::new(fs::File::open(recording).unwrap()).unwrap();
-    std::iter::from_fn(|| reader.next_chunk().unwrap()).collect()
 }
 
 /// Every field of every record.

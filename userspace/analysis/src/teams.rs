@@ -36,7 +36,8 @@ pub(crate) struct Team {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Teams {
     pub(crate) teams: Vec<Team>,
-    /// From the start of the first to the end of the last, in seconds.
+    /// From the start of the first to the end of the last, in seconds, less the time that all of them
+    /// lost to pauses and to the loader.
     pub(crate) elapsed: f64,
 }
 
@@ -48,8 +49,9 @@ impl Teams {
                 (0..run.threads.len()).map(|thread| Member { thread, ..Member::default() }),
             ),
         );
-        // A launched process sleeps in the loader while it gets its probes.
-        let mut loading = vec![0.0; all.len()];
+        // The time that a process waits for its probes, or for its libraries, is not the program's.
+        let mut loading =
+            Vec::from_iter(run.threads.iter().map(|thread| Nanos(thread.paused_ns).seconds()));
         let running =
             run.samples.iter().map(|samples| (samples.thread, samples.stack, samples.ns, None));
         let waiting = run

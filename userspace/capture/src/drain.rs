@@ -6,7 +6,8 @@ use std::sync::mpsc::{Sender, SyncSender};
 
 use bprof_binary::FileOffset;
 use bprof_recording::{
-    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, StackId, ThreadId, Ticket,
+    Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, Pause, StackId, ThreadId,
+    Ticket,
 };
 use rustc_hash::FxHashMap;
 
@@ -160,7 +161,11 @@ impl Drain<'_> {
             Event::PauseEnded => {
                 let (thread, length) =
                     (self.tasks.thread(pid, tid), u64::from(header.place) * 1000);
-                self.sink.lock().charge(thread, length);
+                self.sink.lock().pause(Pause {
+                    thread: thread.0,
+                    start_ns: time.0,
+                    length_ns: length,
+                });
                 self.pause_budget.iter_mut().for_each(|it| it.paused(pid, time, Nanos(length)));
             }
             Event::Cost(function, cost_ns) => {
@@ -249,7 +254,8 @@ impl Drain<'_> {
     fn charge_budget(&mut self, by: (u32, ThreadId), function: FunctionId, time: Nanos, ns: u64) {
         let shed = self.budget.as_mut().and_then(|budget| budget.charge(by, function, time, ns));
         if let Some((functions, reach)) = shed {
-            self.workers.tracer.send(Tracing::Shed(self.tasks.image(by.0), functions, reach)).ok();
+            let process = self.tasks.image(by.0).process;
+            self.workers.tracer.send(Tracing::Shed(process, functions, reach)).ok();
         }
     }
 
@@ -257,10 +263,12 @@ impl Drain<'_> {
         let (image, frame) = (self.tasks.image(event.header.pid), event.key.handle);
         let place = (ModuleId((frame >> 32) as u32), FileOffset(frame & 0xffff_ffff));
         let message = match types::value_type(event.key.r#type) {
-            types::value_type::VALUE_REGION => Tracing::Body(image, place, Found::Region, time),
-            types::value_type::VALUE_TASK => Tracing::Body(image, place, Found::Task, time),
+            types::value_type::VALUE_REGION => {
+                Tracing::Body(image.process, place, Found::Region, time)
+            }
+            types::value_type::VALUE_TASK => Tracing::Body(image.process, place, Found::Task, time),
             types::value_type::VALUE_RETURN_SITE => {
-                Tracing::ReturnSite(image, place, FunctionId(event.function))
+                Tracing::ReturnSite(image.process, place, FunctionId(event.function))
             }
             _ => return drop(self.workers.resolver.send(Resolving::Handle(image, event))),
         };

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Call, CallKind, Calls, Chunk, Count, Function, FunctionId, LocationId, ModuleId, Sample,
+    Call, CallKind, Calls, Chunk, Count, Function, FunctionId, LocationId, ModuleId, Pause, Sample,
     Samples, StackId, ThreadId, Wait, Waits,
 };
 
@@ -140,6 +140,12 @@ impl Builder {
     /// Adds to what probes have cost a thread.
     pub fn charge(&mut self, thread: ThreadId, cost_ns: u64) {
         self.threads.entry(thread).or_default().calls.cost_ns += cost_ns;
+    }
+
+    /// Adds a pause, and charges its thread for it.
+    pub fn pause(&mut self, pause: Pause) {
+        self.charge(ThreadId(pause.thread), pause.length_ns);
+        self.chunk.pauses.extend((!self.is_full).then_some(pause));
     }
 
     /// Adds a wait.

@@ -125,6 +125,20 @@ impl Call<'_> {
     }
 }
 
+/// A time for which the profiler kept a launched thread waiting for its probes. It has no samples or waits.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Pause {
+    /// Its [`crate::ThreadId`].
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    /// When it began.
+    #[prost(uint64, tag = "2")]
+    pub start_ns: u64,
+    /// How long it took. This is also part of the thread's [`Calls::cost_ns`].
+    #[prost(uint64, tag = "3")]
+    pub length_ns: u64,
+}
+
 /// The entries and exits of one thread in one chunk, in order.
 #[derive(Clone, PartialEq, Message)]
 pub struct Calls {

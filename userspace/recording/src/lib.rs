@@ -16,7 +16,7 @@ mod tables;
 pub use builder::{Builder, Dropped};
 pub use context::{Clock, Job, Machine, MemoryMap, Setting};
 pub use counters::{Count, PerfEvent, Reading, Series};
-pub use events::{Call, CallKind, Calls, Completeness, Sample, Samples, Wait, Waits};
+pub use events::{Call, CallKind, Calls, Completeness, Pause, Sample, Samples, Wait, Waits};
 pub use excerpt::Excerpt;
 pub use file::{Allowance, Ending, Error, FILE_NAME, FORMAT_VERSION, Reader, Writer};
 pub use ids::{FunctionId, LocationId, ModuleId, Nanos, ProcessId, StackId, ThreadId};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use prost::{Enumeration, Message};
 
 use crate::{
-    Calls, Clock, Count, Job, Machine, MemoryMap, PerfEvent, Reading, Routine, Samples, Series,
-    Setting, Waits,
+    Calls, Clock, Count, Job, Machine, MemoryMap, Pause, PerfEvent, Reading, Routine, Samples,
+    Series, Setting, Waits,
 };
 
 /// What happened in about one second. Tables continue from the chunk before.
@@ -84,6 +84,9 @@ pub struct Chunk {
     /// Where they occurred.
     #[prost(message, repeated, tag = "24")]
     pub counts: Vec<Count>,
+    /// When threads waited for their probes.
+    #[prost(message, repeated, tag = "25")]
+    pub pauses: Vec<Pause>,
 }
 
 /// How and where the recording was made.

@@ -13,6 +13,7 @@ impl Chunk {
         self.notices.iter_mut().for_each(|notice| later(&mut notice.time_ns));
         self.readings.iter_mut().for_each(|reading| later(&mut reading.time_ns));
         self.counts.iter_mut().for_each(|count| later(&mut count.time_ns));
+        self.pauses.iter_mut().for_each(|pause| later(&mut pause.start_ns));
         for thread in &mut self.threads {
             later(&mut thread.start_ns);
             thread.end_ns.iter_mut().for_each(later);

@@ -320,6 +320,7 @@ mod tests {
             record: Default::default(),
             is_selected: true,
             probe_cost_ns: 0,
+            paused_ns: 0,
         };
         let run = Run {
             functions: [

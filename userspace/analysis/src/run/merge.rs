@@ -47,6 +47,7 @@ impl Merger {
             samples,
             waits,
             probe_costs,
+            pauses,
             counts: events,
         } = recorded;
         let modules: FxHashMap<u32, usize> = tables
@@ -94,7 +95,15 @@ impl Merger {
                     || filter.threads.contains(&record.tid));
             owner.selected_threads.extend(is_selected.then_some(run.threads.len()));
             let probe_cost_ns = probe_costs.get(&record.id).copied().unwrap_or(0);
-            run.threads.push(Thread { process, number, record, is_selected, probe_cost_ns });
+            let paused_ns = pauses.get(&record.id).copied().unwrap_or(0);
+            run.threads.push(Thread {
+                process,
+                number,
+                record,
+                is_selected,
+                probe_cost_ns,
+                paused_ns,
+            });
         }
 
         let Chunk {

@@ -214,6 +214,8 @@ pub(crate) struct Thread {
     pub(crate) is_selected: bool,
     /// What probes cost it over the whole recording, by estimate.
     pub(crate) probe_cost_ns: u64,
+    /// How long it waited for its probes within the selected time.
+    pub(crate) paused_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug)]

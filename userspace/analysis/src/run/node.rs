@@ -26,6 +26,8 @@ pub(super) struct Recorded {
     /// The same key, and whether the thread was runnable.
     pub(super) waits: FxHashMap<(u32, StackId, Completeness, bool), WaitTotals>,
     pub(super) probe_costs: FxHashMap<u32, u64>,
+    /// How long each thread was paused within the selected time.
+    pub(super) pauses: FxHashMap<u32, u64>,
     /// By thread, stack and event.
     pub(super) counts: FxHashMap<(u32, StackId, u32), f64>,
 }
@@ -35,7 +37,8 @@ pub(super) fn read(
     window: Range<Nanos>,
     allowance: &mut Allowance,
 ) -> Result<Recorded, Error> {
-    let (tables, processes, threads, samples, waits, probe_costs, counts) = Default::default();
+    let (tables, processes, threads, samples, waits, probe_costs, pauses, counts) =
+        Default::default();
     let mut recorded = Recorded {
         source: source.clone(),
         allowance: *allowance,
@@ -48,10 +51,15 @@ pub(super) fn read(
         samples,
         waits,
         probe_costs,
+        pauses,
         counts,
     };
     recorded.ending = source.read(usize::MAX, allowance, |chunk| recorded.add(chunk, &window))?;
     if recorded.chunks == 0 { Err(Error::Empty(source.path())) } else { Ok(recorded) }
+}
+
+fn part_within(window: &Range<Nanos>, start: Nanos, length_ns: u64) -> u64 {
+    Nanos(start.0.saturating_add(length_ns)).min(window.end).since(start.max(window.start)).0
 }
 
 impl Recorded {
@@ -69,10 +77,7 @@ impl Recorded {
         }
         for waits in &chunk.waits {
             for Wait { sample, duration, is_runnable, is_estimated, is_continued } in waits.iter() {
-                let ns = Nanos(sample.time.0.saturating_add(duration.0))
-                    .min(window.end)
-                    .since(sample.time.max(window.start))
-                    .0;
+                let ns = part_within(window, sample.time, duration.0);
                 if ns > 0 {
                     let totals = self
                         .waits
@@ -92,6 +97,10 @@ impl Recorded {
         for calls in &chunk.calls {
             let cost = self.probe_costs.entry(calls.thread).or_default();
             *cost = cost.saturating_add(calls.cost_ns);
+        }
+        for pause in &chunk.pauses {
+            let ns = self.pauses.entry(pause.thread).or_default();
+            *ns = ns.saturating_add(part_within(window, Nanos(pause.start_ns), pause.length_ns));
         }
         self.processes.extend(chunk.processes.into_iter().map(|process| (process.id, process)));
         self.threads.extend(chunk.threads.into_iter().map(|thread| (thread.id, thread)));

@@ -11,6 +11,7 @@ mod matching;
 mod pattern;
 mod pauses;
 mod placing;
+mod schedule;
 mod set;
 mod set_limits;
 mod sites;

@@ -7,10 +7,10 @@ use super::ProbeSet;
 use super::budget::Debt;
 use crate::bpf::types::{self, interest};
 
-/// The first pause for a library includes reading it, which later processes are spared.
-const MAX_CHARGED: Nanos = Nanos(40_000_000);
-/// No reading takes this long, so such a pause is charged in full.
-const LONG_PAUSE: Nanos = Nanos(2_000_000_000);
+/// What a process's pauses take at most when all its libraries were read for an earlier one.
+const USUAL_PAUSES: Nanos = Nanos(40_000_000);
+/// The first pause for a library includes reading it. This much of that is not charged, once in a run.
+const ALLOWED_FOR_READING: Nanos = Nanos(2_000_000_000);
 
 pub(super) fn interest_of(set: &ProbeSet) -> interest {
     if set.pauses() { interest::INTEREST_PAUSE } else { interest::INTEREST_IF_PAUSED }
@@ -49,11 +49,17 @@ pub(crate) struct PauseBudget {
     /// For each live process that has paused: when it first did, and for how long in all.
     paused: FxHashMap<u32, (Nanos, Nanos)>,
     last_charged: Nanos,
+    left_for_reading: Nanos,
 }
 
 impl PauseBudget {
     pub(crate) fn new(share: f64) -> Self {
-        Self { debt: Debt::new(share), paused: FxHashMap::default(), last_charged: Nanos(0) }
+        Self {
+            debt: Debt::new(share),
+            paused: FxHashMap::default(),
+            last_charged: Nanos(0),
+            left_for_reading: ALLOWED_FOR_READING,
+        }
     }
 
     pub(crate) fn paused(&mut self, pid: u32, start: Nanos, length: Nanos) {
@@ -65,7 +71,9 @@ impl PauseBudget {
             && start >= self.last_charged
         {
             self.debt.pay_until(start);
-            self.debt.add(if length > LONG_PAUSE { length } else { length.min(MAX_CHARGED) }.0);
+            let reading = length.since(USUAL_PAUSES).min(self.left_for_reading);
+            self.left_for_reading = self.left_for_reading.since(reading);
+            self.debt.add(length.since(reading).0);
             self.last_charged = time;
         }
     }
@@ -84,27 +92,19 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     #[test]
-    fn short_processes_in_a_row_pay_their_share_at_most() {
-        let (mut budget, mut time, mut paid) = (PauseBudget::new(0.03), 0, 0);
-        for pid in 0..100_000 {
-            if budget.allows_pauses(Nanos(time)) {
-                budget.paused(pid, Nanos(time), Nanos(10 * MS));
-                (time, paid) = (time + 10 * MS, paid + 10 * MS);
+    fn short_processes_in_a_row_pay_their_share_however_long_each_pause_is() {
+        for pause in [10 * MS, 100 * MS, 1500 * MS, 5000 * MS] {
+            let (mut budget, mut time, mut paid) = (PauseBudget::new(0.03), 0, 0);
+            for pid in 0..1_000_000 {
+                if budget.allows_pauses(Nanos(time)) {
+                    budget.paused(pid, Nanos(time), Nanos(pause));
+                    (time, paid) = (time + pause, paid + pause);
+                }
+                time += 10 * MS;
+                budget.exited(pid, Nanos(time));
             }
-            time += MS;
-            budget.exited(pid, Nanos(time));
+            assert!((0.029..0.032).contains(&(paid as f64 / time as f64)), "{paid} of {time}");
         }
-        assert!((0.029..0.032).contains(&(paid as f64 / time as f64)), "{paid} of {time}");
-    }
-
-    #[test]
-    fn a_long_pause_is_charged_in_full() {
-        let mut budget = PauseBudget::new(0.03);
-        budget.paused(1, Nanos(0), Nanos(3000 * MS));
-        budget.exited(1, Nanos(3001 * MS));
-        assert!(
-            !budget.allows_pauses(Nanos(90_000 * MS)) && budget.allows_pauses(Nanos(100_000 * MS))
-        );
     }
 
     #[test]

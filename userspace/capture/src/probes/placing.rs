@@ -64,9 +64,7 @@ pub(super) struct Traced {
     bodies_since: FxHashMap<ModuleId, Nanos>,
     /// Whether it had probes on functions that the user named, when it last paused.
     pub(super) has_named_functions: bool,
-    /// Set while it is paused on a crowded node. A runtime then gets probes only on the functions that
-    /// the process imports, and is listed here until it has the rest.
-    pub(super) is_hurried: bool,
+    /// The runtimes that have probes only on the functions that it imports, after a hurried scan.
     pub(super) unfinished: FxHashSet<ModuleId>,
     /// Each shed function, and whether the recording has been told.
     pub(super) shed: FxHashMap<FunctionId, bool>,
@@ -140,8 +138,15 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Returns whether the process is still loading the libraries that it starts with.
-    pub(super) fn scan(&mut self, traced: &mut Traced, image: &Arc<Image>, cause: Cause) -> bool {
+    /// Returns whether the process is still loading the libraries that it starts with. A hurried scan
+    /// leaves some probes for [`Self::finish_placing`].
+    pub(super) fn scan(
+        &mut self,
+        traced: &mut Traced,
+        image: &Arc<Image>,
+        cause: Cause,
+        is_hurried: bool,
+    ) -> bool {
         let space = AddressSpace::read(image.pid, self.with.modules).map(Arc::new);
         let is_loading = space.as_ref().is_some_and(|space| space.is_loading());
         let is_forked = !traced.has_executed && !traced.was_searched;
@@ -163,7 +168,7 @@ impl<'a> Placer<'a> {
                 Cause::Executed => false,
             };
             if should_probe {
-                arrivals = self.update(traced, image, space);
+                arrivals = self.update(traced, image, space, is_hurried);
             } else if image.is_launcher || space.has_foreign_loader() {
                 // Probes survive exec.
                 self.detach_all_but(traced, space.executable);
@@ -185,7 +190,7 @@ impl<'a> Placer<'a> {
     pub(super) fn finish_placing(&mut self, traced: &mut Traced, image: &Arc<Image>) {
         let space = image.space.lock().clone();
         traced.unfinished.clear();
-        space.map(|space| self.update(traced, image, &space));
+        space.map(|space| self.update(traced, image, &space, false));
     }
 
     pub(super) fn add_body(
@@ -276,7 +281,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Whether the set with this index has matched in any file that was seen.
-    pub(super) fn has_matched(&mut self, set: usize) -> bool {
+    pub(super) fn has_matched(&self, set: usize) -> bool {
         self.catalog.matched_sets.contains(&set)
     }
 
@@ -294,7 +299,7 @@ impl<'a> Placer<'a> {
     ) -> Option<(Arc<AddressSpace>, Arc<Module>)> {
         let has_it = |space: &Arc<AddressSpace>| space.files().iter().any(|file| file.id == module);
         if !image.space.lock().as_ref().is_some_and(has_it) {
-            self.scan(traced, image, Cause::CodeMapped);
+            self.scan(traced, image, Cause::CodeMapped, false);
         }
         image.space.lock().clone().zip(self.with.modules.get(module))
     }
@@ -335,7 +340,7 @@ impl<'a> Placer<'a> {
     }
 
     fn update_running(&mut self, traced: &mut Traced, image: &Arc<Image>, space: &AddressSpace) {
-        let arrivals = self.update(traced, image, space);
+        let arrivals = self.update(traced, image, space, false);
         self.report_late(traced, image, arrivals.into_iter());
     }
 
@@ -344,13 +349,16 @@ impl<'a> Placer<'a> {
         traced: &mut Traced,
         image: &Arc<Image>,
         space: &AddressSpace,
+        is_hurried: bool,
     ) -> Arrivals {
         traced.was_searched = true;
         let mut arrivals = Arrivals::new();
         if self.with.sets.is_empty() || self.is_barred(traced, image, space) {
             return arrivals;
         }
-        for Wanted { module, named, bodies, probes, entries } in self.wanted(traced, space) {
+        for Wanted { module, named, bodies, probes, entries } in
+            self.wanted(traced, space, is_hurried)
+        {
             let old = traced.files.remove(&module.id);
             let is_new = |probe| old.as_ref().is_none_or(|old| !old.has(probe));
             let has_run = space.is_relocated(module);

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Debt, Reach};
 use super::placing::{Cause, Placer, Surroundings, Traced};
+use super::schedule::Schedule;
 use super::{Found, matching};
 use crate::Credentials;
 use crate::files::Module;
@@ -47,11 +48,11 @@ pub(crate) enum Tracing {
         image: Arc<Image>,
     },
     /// These functions have cost a thread of this process too much.
-    Shed(Arc<Image>, Vec<FunctionId>, Reach),
+    Shed(ProcessId, Vec<FunctionId>, Reach),
     /// At this time, a thread was about to have the function at this place run.
-    Body(Arc<Image>, (ModuleId, FileOffset), Found, Nanos),
+    Body(ProcessId, (ModuleId, FileOffset), Found, Nanos),
     /// A call of this function has jumped to other code, and will return to this place.
-    ReturnSite(Arc<Image>, (ModuleId, FileOffset), FunctionId),
+    ReturnSite(ProcessId, (ModuleId, FileOffset), FunctionId),
     Exited {
         process: ProcessId,
         /// The CPU time of its last thread, if that had hit any breakpoint.
@@ -78,12 +79,14 @@ struct Watched {
 struct Tracer<'a> {
     placer: Placer<'a>,
     processes: FxHashMap<ProcessId, Watched>,
-    due: FxHashMap<ProcessId, Instant>,
+    due: Schedule,
     /// The functions that no new process gets probes on.
     shed_for_later: FxHashSet<FunctionId>,
     /// The processes that ended before they had probes, and the CPU time of those with inherited ones.
     untraced: (u64, Nanos),
+    /// When a process was last given only part of its probes, and how many never got the rest.
     last_hurried: Option<Instant>,
+    unfinished: u64,
 }
 
 /// Works until told to finish, and then detaches everything.
@@ -92,7 +95,7 @@ pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
         // SAFETY: setpriority takes no pointers. It applies to this thread alone.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS_WITH_PAUSES) };
     }
-    let (processes, due, shed_for_later, untraced, last_hurried) = Default::default();
+    let (processes, due, shed_for_later, untraced, last_hurried, unfinished) = Default::default();
     let mut tracer = Tracer {
         placer: Placer::new(with),
         processes,
@@ -100,9 +103,10 @@ pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
         shed_for_later,
         untraced,
         last_hurried,
+        unfinished,
     };
     loop {
-        let next = tracer.due.iter().map(|(&process, &at)| (at, process)).min();
+        let next = tracer.due.first();
         let wait =
             next.map_or(Duration::MAX, |(at, _)| at.saturating_duration_since(Instant::now()));
         // Messages come first: a thread may be paused, or the process that is due may have exited.
@@ -125,8 +129,7 @@ impl Tracer<'_> {
                 let watched = self.watch(&image);
                 let rested = watched.scanned.map(|at| at + RESCAN_EVERY);
                 let at = rested.unwrap_or(watched.started + FIRST_SCAN_AFTER);
-                let due = self.due.entry(image.process).or_insert(at);
-                *due = at.min(*due);
+                self.due.set_at_latest(image.process, at);
             }
             Tracing::Scan(image, Cause::Executed) => {
                 let watched = self.watch(&image);
@@ -136,7 +139,7 @@ impl Tracer<'_> {
                 if watched.traced.has_probes() || image.is_principal {
                     self.scan(image.process, Cause::Executed);
                 }
-                self.due.insert(image.process, Instant::now() + FIRST_SCAN_AFTER);
+                self.due.set(image.process, Instant::now() + FIRST_SCAN_AFTER);
             }
             Tracing::Scan(image, cause) => {
                 self.watch(&image);
@@ -149,16 +152,14 @@ impl Tracer<'_> {
                     self.processes.insert(image.process, Watched { image, ..watched });
                 }
             }
-            Tracing::Shed(image, functions, reach) => self.shed(image.process, &functions, reach),
-            Tracing::Body(image, place, kind, time) => {
-                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&image.process)
-                {
+            Tracing::Shed(process, functions, reach) => self.shed(process, &functions, reach),
+            Tracing::Body(process, place, kind, time) => {
+                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&process) {
                     self.placer.add_body(traced, image, place, (kind, time));
                 }
             }
-            Tracing::ReturnSite(image, place, function) => {
-                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&image.process)
-                {
+            Tracing::ReturnSite(process, place, function) => {
+                if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&process) {
                     self.placer.add_return_site(traced, image, place, function);
                 }
             }
@@ -182,24 +183,22 @@ impl Tracer<'_> {
     }
 
     fn scan(&mut self, process: ProcessId, cause: Cause) {
-        self.due.remove(&process);
+        self.due.cancel(process);
         let is_hurried = matches!(cause, Cause::Paused { .. }) && self.processes.len() > CROWD;
         let Some(watched) = self.processes.get_mut(&process) else { return };
-        watched.traced.is_hurried = is_hurried;
-        let is_loading = self.placer.scan(&mut watched.traced, &watched.image, cause);
-        watched.traced.is_hurried = false;
+        let is_loading = self.placer.scan(&mut watched.traced, &watched.image, cause, is_hurried);
         if !watched.traced.unfinished.is_empty() {
             let last = self.last_hurried.filter(|_| !is_hurried).unwrap_or_else(Instant::now);
             self.last_hurried = Some(last);
             if last.elapsed() >= QUIET_TIME && cause == Cause::CodeMapped {
                 self.placer.finish_placing(&mut watched.traced, &watched.image);
             } else {
-                self.due.insert(process, Instant::now() + QUIET_TIME);
+                self.due.set(process, Instant::now() + QUIET_TIME);
             }
         }
         watched.scanned = (cause != Cause::Executed).then(Instant::now);
         if is_loading && watched.started.elapsed() < MAX_LOADING {
-            self.due.insert(process, Instant::now() + RESCAN_EVERY);
+            self.due.set(process, Instant::now() + RESCAN_EVERY);
         }
     }
 
@@ -215,7 +214,7 @@ impl Tracer<'_> {
         watched.traced.forgo(shed);
         watched.inherits_from = source;
         let wait = if will_pause { PAUSE_EXPECTED_WITHIN } else { FIRST_SCAN_AFTER };
-        self.due.insert(child.process, Instant::now() + wait);
+        self.due.set(child.process, Instant::now() + wait);
     }
 
     fn shed(&mut self, process: ProcessId, functions: &[FunctionId], reach: Reach) {
@@ -233,7 +232,7 @@ impl Tracer<'_> {
     }
 
     fn exit(&mut self, process: ProcessId, trapped_ns: u64) {
-        self.due.remove(&process);
+        self.due.cancel(process);
         let Some(watched) = self.processes.remove(&process) else { return };
         if !watched.traced.was_searched() && !watched.image.is_launcher {
             self.untraced.0 += 1;
@@ -241,6 +240,11 @@ impl Tracer<'_> {
                 self.charge_unseen(source, trapped_ns);
             }
         }
+        self.forget(watched);
+    }
+
+    fn forget(&mut self, watched: Watched) {
+        self.unfinished += u64::from(!watched.traced.unfinished.is_empty());
         self.placer.forget(watched.traced);
     }
 
@@ -261,7 +265,7 @@ impl Tracer<'_> {
     }
 
     fn finish(mut self) {
-        self.processes.into_values().for_each(|watched| self.placer.forget(watched.traced));
+        std::mem::take(&mut self.processes).into_values().for_each(|watched| self.forget(watched));
         let Surroundings { sink, sets, modules, .. } = self.placer.with;
         let (count, trapped) = self.untraced;
         if count > 0 && !sets.is_empty() {
@@ -277,8 +281,11 @@ impl Tracer<'_> {
             sink.notice(NoticeKind::Tracing, None, text);
         }
         if self.last_hurried.is_some() {
-            let text = "With this many processes, the functions of a runtime that no file imports got their probes after the start, so early calls through dlsym may be missing.";
-            sink.notice(NoticeKind::Tracing, None, text.into());
+            let mut text = "With this many processes, the functions of a runtime that no file imports get their probes after the start, so early calls through dlsym may be missing.".to_owned();
+            if self.unfinished > 0 {
+                text += &format!(" Processes that never got them: {}.", self.unfinished);
+            }
+            sink.notice(NoticeKind::Tracing, None, text);
         }
         let modules = modules.all();
         let modules: Vec<&Module> = modules.iter().map(AsRef::as_ref).collect();

@@ -28,6 +28,7 @@ impl Placer<'_> {
         &mut self,
         traced: &mut Traced,
         space: &'s AddressSpace,
+        is_hurried: bool,
     ) -> Vec<Wanted<'s>> {
         let (sets, is_bulk) = (self.with.sets, self.with.bpf.uprobe_multi);
         let is_executable = |module: &Module| Some(module.id) == space.executable;
@@ -54,7 +55,7 @@ impl Placer<'_> {
             let (mut targets, own): (Vec<_>, Vec<_>) =
                 named.iter().partition(|target| sets[target.found.set].origin.is_none());
             if targets.len() > MANY && !module.is_c_library() && !is_executable(module) {
-                if is_bulk && traced.is_hurried && !traced.files.contains_key(&module.id) {
+                if is_bulk && is_hurried && !traced.files.contains_key(&module.id) {
                     traced.unfinished.insert(module.id);
                 }
                 if !is_bulk || traced.unfinished.contains(&module.id) {

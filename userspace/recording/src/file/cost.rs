@@ -48,7 +48,7 @@ fn of_chunk(tag: u32) -> Field {
         9 => Record(64, |_| Record(128, |_| OTHER)),
         10 => Record(1024, |tag| if tag == 13 { Record(0, |_| Text) } else { Text }),
         11 => Record(512, |_| Text),
-        2 | 12 | 20 | 24 => Record(32, |_| OTHER),
+        2 | 12 | 20 | 24 | 25 => Record(32, |_| OTHER),
         13 => Record(512, |tag| if matches!(tag, 4 | 5) { Record(0, of_names) } else { Text }),
         14 => Record(96, of_samples),
         15 => Record(128, of_calls),
