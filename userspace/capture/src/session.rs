@@ -36,8 +36,8 @@ const COUNT_EVERY: Duration = Duration::from_secs(10);
 const MAX_CHUNK_EVENTS: usize = 1 << 18;
 /// How many events are drained before the clock is looked at again.
 const BATCH: usize = 1 << 14;
-/// Chunks that may wait for a slow disk. When one more is full, events are dropped and counted.
-const MAX_WAITING_CHUNKS: usize = 4;
+/// With more samples, calls and waits than this waiting for a slow disk, further ones are dropped and counted.
+const MAX_WAITING_EVENTS: usize = 4 * MAX_CHUNK_EVENTS;
 
 pub(crate) fn record(
     bpf: &Bpf,
@@ -48,7 +48,7 @@ pub(crate) fn record(
 ) -> Result<(), Error> {
     let (to_name, locations) = mpsc::channel();
     let (to_write, chunks) = mpsc::channel();
-    let waiting_chunks = &AtomicUsize::new(0);
+    let waiting_events = &AtomicUsize::new(0);
     let sink = &Sink::new(to_name);
     let modules = &Modules::new(bpf, sink, options.unwind);
     let session = Session {
@@ -58,15 +58,14 @@ pub(crate) fn record(
         modules,
         waiting_bytes: AtomicUsize::new(0),
         to_write,
-        waiting_chunks,
+        waiting_events,
     };
     thread::scope(|scope| {
         let writer = scope.spawn(move || {
-            let taken = |_: &Chunk| _ = waiting_chunks.fetch_sub(1, Ordering::Relaxed);
-            let written = chunks.iter().inspect(taken).try_for_each(&mut output);
-            // The next chunk is then sent, which fails and so ends the recording.
-            waiting_chunks.store(0, Ordering::Relaxed);
-            written
+            chunks.into_iter().try_for_each(|(chunk, events)| {
+                waiting_events.fetch_sub(events, Ordering::Relaxed);
+                output(chunk)
+            })
         });
         let namer = scope.spawn(|| name_locations(locations, bpf, modules, sink, options));
         let ended = thread::scope(|scope| session.run(scope, selection, supervise));
@@ -92,8 +91,9 @@ struct Session<'a> {
     sink: &'a Sink,
     modules: &'a Modules<'a>,
     waiting_bytes: AtomicUsize,
-    to_write: Sender<Chunk>,
-    waiting_chunks: &'a AtomicUsize,
+    /// Each chunk goes with the number of its events.
+    to_write: Sender<(Chunk, usize)>,
+    waiting_events: &'a AtomicUsize,
 }
 
 /// Ends the tracing thread, which would otherwise wait for its channel to close.
@@ -405,21 +405,17 @@ impl Session<'_> {
         Ok((ended, std::mem::take(&mut drain.borrow_mut().waits)))
     }
 
-    /// Ends the chunk, unless the disk is behind. Returns whether the recording can still be written.
+    /// Ends the chunk. Returns whether the recording can still be written.
     ///
     /// This never waits: the drain must go on ending pauses and keeping probes within their budget.
     fn flush(&self, now: Nanos, finished: bool) -> bool {
-        if !finished && self.waiting_chunks.load(Ordering::Relaxed) >= MAX_WAITING_CHUNKS {
-            let mut builder = self.sink.lock();
-            if builder.events() > MAX_CHUNK_EVENTS {
-                builder.mark_full();
-            }
-            return true;
-        }
         let progress = Some(self.progress(now, finished));
-        let chunk = Chunk { progress, ..self.sink.lock().take() };
-        self.waiting_chunks.fetch_add(1, Ordering::Relaxed);
-        self.to_write.send(chunk).is_ok()
+        let mut builder = self.sink.lock();
+        let (events, chunk) = (builder.events(), Chunk { progress, ..builder.take() });
+        if self.waiting_events.fetch_add(events, Ordering::Relaxed) > MAX_WAITING_EVENTS {
+            builder.mark_full();
+        }
+        self.to_write.send((chunk, events)).is_ok()
     }
 
     fn progress(&self, now: Nanos, finished: bool) -> Progress {
