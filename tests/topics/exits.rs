@@ -69,3 +69,12 @@ fn valgrind_runs_a_program_that_has_a_runtime() {
     assert_contains(&tree.notes, &["is only sampled", "Valgrind"]);
     assert_eq!(count(&tree, "ompt_implicit_task"), 0.0);
 }
+
+#[test]
+fn a_static_program_that_loads_a_library_is_not_taken_for_valgrind() {
+    let program = build("static_with_plugin", "gcc -O2 -static -fopenmp static_with_plugin.c");
+    let profile = profile();
+    profile.launch("", &[&program]);
+    assert_eq!(profile.view("openmp").sum("count", |_| true), 5.0);
+    assert!(!profile.view("tree").notes.contains("only sampled"));
+}

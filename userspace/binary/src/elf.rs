@@ -153,7 +153,7 @@ impl Binary {
     }
 
     /// Whether the kernel starts programs at this file's entry point.
-    pub(crate) fn is_program(&self) -> bool {
+    pub fn is_program(&self) -> bool {
         self.has_interpreter() || self.segments_of(elf::PT_DYNAMIC).next().is_none()
     }
 

@@ -174,7 +174,13 @@ impl AddressSpace {
 
     /// Whether a static program has loaded another program, as Valgrind and QEMU do to translate it.
     pub(crate) fn runs_foreign_code(&self) -> bool {
-        self.has_foreign_loader() && self.files().len() > 1
+        // The C library can be run as a program, and a static program loads it with any plugin.
+        let is_other_program = |module: &&Arc<Module>| {
+            Some(module.id) != self.executable
+                && !module.is_c_library()
+                && module.binary.as_ref().is_some_and(|binary| binary.is_program())
+        };
+        self.has_foreign_loader() && self.files().iter().any(is_other_program)
     }
 
     /// The module and file offset at `address`.

@@ -397,7 +397,7 @@ impl<'a> Placer<'a> {
     fn is_barred(&mut self, traced: &mut Traced, image: &Image, space: &AddressSpace) -> bool {
         let why = match (space.is_under_ptrace && !traced.has_probes(), space.runs_foreign_code()) {
             (true, _) => "a debugger or strace traces it",
-            (_, true) => "a program such as Valgrind loads its libraries",
+            (_, true) => "a program such as Valgrind runs its code",
             _ => return false,
         };
         self.detach_all_but(traced, None);
