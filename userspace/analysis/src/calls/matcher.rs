@@ -106,7 +106,9 @@ impl Matcher {
             _ => {
                 self.blind_until = Some(event.time);
                 self.exit_items.clear();
-                self.open.iter_mut().for_each(|call| call.is_partial = true);
+                // The calls around a partial one are partial already.
+                let whole = self.open.iter_mut().rev().take_while(|call| !call.is_partial);
+                whole.for_each(|call| call.is_partial = true);
                 self.give_up_set_aside(0, scopes, done);
             }
         }
