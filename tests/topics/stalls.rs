@@ -70,7 +70,7 @@ fn a_full_pipe_for_the_profilers_messages_does_not_reach_the_job() {
 
     let messages = std::thread::spawn(move || io::read_to_string(&mut reader).unwrap());
     profiler.finish().succeeded();
-    assert_contains(&messages.join().unwrap(), &["restless"]);
+    assert_contains(&messages.join().unwrap(), &["101 processes"]);
     assert_every_call_is_counted_or_said_to_be_lost(&profile, made);
 }
 

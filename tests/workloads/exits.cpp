@@ -223,7 +223,8 @@ int main(int, char **argv)
 	} else {
 		if (mode == "seccomp")
 			enter_sandbox();
-		if (mode == "leak")
+		// A stale copy of a pointer on the stack hides its block, but not all of these.
+		for (i = 0; mode == "leak" && i < ROUNDS; i++)
 			total = strlen(strdup(argv[1]));
 		for (i = 0; i < ROUNDS; i++)
 			total += traced_leaf(i);
