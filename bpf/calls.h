@@ -246,6 +246,17 @@ __noinline int forget_deeper_calls(struct thread *thread, struct site *site, u64
 	return true;
 }
 
+/* Whether this exit ends a call that began before a fork, in the parent. That is so only once. */
+__noinline int ends_parents_call(struct thread *thread, u64 frame)
+{
+	for (int i = 0; thread && i < OPEN_CALLS; i++)
+		if (thread->parents_calls[i] == key_of_call(frame, thread->event.function)) {
+			thread->parents_calls[i] = 0;
+			return true;
+		}
+	return false;
+}
+
 /*
  * A return ends every call that has its frame: the function's own, and those that jumped to it.
  * This must be inlined, since reading a value takes all of the eight frames that older kernels allow.
@@ -279,7 +290,7 @@ static __always_inline void leave(struct thread *thread, struct site *site, stru
 		close_innermost_call(thread);
 	}
 	/* The entry came before the probes, or was made on another stack or thread. */
-	if (!ended && !(site->roles & SITE_IN_OTHER_CODE))
+	if (!ended && !(site->roles & SITE_IN_OTHER_CODE) && !ends_parents_call(thread, frame))
 		report(thread, EVENT_EXIT, has_values ? site->exit_reading : 0);
 }
 

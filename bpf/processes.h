@@ -15,6 +15,15 @@ static __always_inline void describe(struct task_event *event, enum event_kind k
 	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
 }
 
+static __always_inline void note_parents_calls(struct task_struct *parent, struct task_struct *child)
+{
+	struct thread *from = bpf_task_storage_get(&threads, parent, NULL, 0);
+	struct thread *to = from && from->depth ? thread_of(child) : NULL;
+
+	for (int i = 0; to && i < OPEN_CALLS; i++)
+		to->parents_calls[i] = key_of_call(from->open[i].frame, from->open[i].function);
+}
+
 SEC("tp_btf/sched_process_fork")
 int on_fork(u64 *arguments)
 {
@@ -25,7 +34,10 @@ int on_fork(u64 *arguments)
 	if (!process)
 		return 0;
 	/* A child of vfork() shares its parent's memory, and runs nothing of interest before its exec. */
-	new_process.has_named_functions = process->has_named_functions && (u64)BPF_CORE_READ(child, mm) != (u64)BPF_CORE_READ(parent, mm);
+	new_process.has_named_functions =
+		process->has_named_functions && (u64)BPF_CORE_READ(child, mm) != (u64)BPF_CORE_READ(parent, mm);
+	if (child->pid == child->tgid)
+		note_parents_calls(parent, child);
 	describe(&event, EVENT_FORK, child);
 	event.parent_pid = pid_of(parent);
 	event.parent_tid = tid_of(parent);

@@ -41,6 +41,8 @@ struct thread {
 	/* The frame and the return address of the last that ended. */
 	u64 returned_frame;
 	u64 returned_to;
+	/* In a forked child, the keys of the calls that its parent was in. The parent counts those. */
+	u64 parents_calls[OPEN_CALLS];
 
 	struct recent_frame recent_frames[1 << RECENT_FRAME_BITS];
 	u32 recent_waits[RECENT_WAITS];
@@ -64,6 +66,12 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 static __always_inline struct open_call *innermost_call(struct thread *thread)
 {
 	return &thread->open[thread->depth % OPEN_CALLS];
+}
+
+/* An address on the stack has 48 bits at most. */
+static __always_inline u64 key_of_call(u64 frame, u32 function)
+{
+	return frame ^ (u64)function << 48;
 }
 
 /* A pause is our cost, and no part of the program's profile. */

@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use bprof_harness::{HardCase, Running, build, number, run};
+use bprof_harness::{HardCase, Running, build, number, run, wait_until};
 
-use crate::{assert_contains, calls, count, family, profile};
+use crate::{assert_contains, calls, count, family, profile, ready};
 
 fn waiting_for_input() -> Running {
     let mut target = Running::start(Command::new(calls()).arg("late"));
@@ -81,6 +81,22 @@ fn calls_under_way_at_the_attach_and_at_the_end_are_partial() {
     assert!(number(blocked, "sum_s") <= number(&tree.rows[0], "sum_s"));
     assert_contains(&tree.notes, &["Partial calls: 2", "attached to running code"]);
     target.finish().succeeded();
+}
+
+#[test]
+fn a_call_that_forks_counts_once_though_the_child_gets_its_probes_late() {
+    let (profile, mut target) = (profile(), ready(Command::new(calls()).arg("fork")));
+    let mut profiler = profile
+        .attach("--probes none --function calls:forking --function calls:rare", target.pid());
+    wait_until("the child has its probes", || {
+        target.send(".");
+        profile.report("--view tree").stdout.contains("rare")
+    });
+    target.finish().succeeded();
+    profiler.finish().succeeded();
+    let tree = profile.view("tree");
+    let forking = tree.row("name", "forking");
+    assert_eq!([&forking["count"], &forking["partial"]], [1, 0]);
 }
 
 #[test]

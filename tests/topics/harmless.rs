@@ -91,7 +91,7 @@ fn tail_calls() {
 
 #[test]
 fn fork_inside_a_call() {
-    // The guests' kernels cannot pause a forked child, which then ends before it has probes.
+    // The guests' kernels cannot pause a forked child, which may then end before it has probes.
     let in_children = [("traced_leaf", 5, 0)].into_iter().filter(|_| !is_guest());
     check("fork", &[("traced_fork", 5, 0)].into_iter().chain(in_children).collect::<Vec<_>>());
 }

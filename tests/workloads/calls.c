@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "burn.h"
@@ -35,6 +36,17 @@ FRAME void blocked(void)
 	puts("ready");
 	fflush(stdout);
 	sink = read(0, &byte, 1);
+}
+
+/* Both processes return from this, once the input has ended. */
+FRAME void forking(void)
+{
+	char byte;
+
+	if (fork() == 0)
+		while (read(0, &byte, 1) > 0)
+			rare();
+	wait(NULL);
 }
 
 static double wall_seconds(void)
@@ -76,6 +88,9 @@ FRAME int main(int argc, char **argv)
 	} else if (!strcmp(argv[1], "work")) {
 		FOR_CPU_SECONDS(seconds, 100)
 			inert_work();
+	} else if (!strcmp(argv[1], "fork")) {
+		blocked();
+		forking();
 	} else if (!strcmp(argv[1], "late")) {
 		blocked();
 		for (long i = 0; i < 7; i++)

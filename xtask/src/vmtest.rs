@@ -30,6 +30,7 @@ pub const ALL: &[&str] = &[
     "selection::two_libraries",
     "functions::the_first_call",
     "functions::calls_under_way",
+    "functions::a_call_that_forks",
     "functions::a_hot_function",
     "openmp::counts_on_libgomp",
     "libc_sets::io_has",
