@@ -47,6 +47,34 @@ int pause_before_mmap(u64 *arguments)
 	return 0;
 }
 
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u32);
+} system_calls SEC(".maps");
+
+/* How many batches of system calls the processes outside the selection have made. */
+u64 batches_of_others;
+
+/* The tracepoint slows every system call, and user space detaches it when that costs too much. */
+static __always_inline void count_system_call(void)
+{
+	u32 first = 0, *count = bpf_map_lookup_elem(&system_calls, &first);
+	struct task_struct *task;
+	struct header event;
+
+	if (!count || ++*count % SYSTEM_CALL_BATCH)
+		return;
+	task = bpf_get_current_task_btf();
+	if (!process_of(task)) {
+		__sync_fetch_and_add(&batches_of_others, 1);
+	} else if (is_recording) {
+		event = new_header(EVENT_SYSTEM_CALLS, task);
+		send(&event, sizeof(event));
+	}
+}
+
 /* The newest kernels let this tracepoint sleep. Every system call on the node passes through it. */
 SEC("tp_btf/sys_exit")
 int pause_after_system_call(u64 *arguments)
@@ -60,6 +88,7 @@ int pause_after_system_call(u64 *arguments)
 	struct process *process;
 	bool must_pause;
 
+	count_system_call();
 	if (!maps_code && !has_executed && !is_child)
 		return 0;
 	task = bpf_get_current_task_btf();

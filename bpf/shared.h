@@ -14,6 +14,7 @@ enum limits {
 	MAX_ITEMS = 4096,
 	REGISTER_ARGUMENTS = 6,
 	TASK_BATCH_MS = 10, /* Forks, execs and exits wake the reader this often at most. */
+	SYSTEM_CALL_BATCH = 1024, /* Of the system calls on a CPU, one in so many is charged for all. */
 	REMEMBERED_TICKETS = 1 << 16, /* User space knows the stacks of the last so many. */
 };
 
@@ -29,6 +30,7 @@ enum event_kind {
 	EVENT_CODE_MAPPED, /* header alone */
 	EVENT_PAUSED, /* header alone. Its place is set if the thread is still inside execve. */
 	EVENT_PAUSE_ENDED, /* header alone. Its place is how long the pause took, in microseconds. */
+	EVENT_SYSTEM_CALLS, /* header alone: a batch of them has passed the tracepoint that pauses */
 	EVENT_ENTER, /* call_event */
 	EVENT_ENTER_HOOKED, /* call_event: the call stays open through a tail call */
 	EVENT_EXIT, /* call_event */

@@ -1,9 +1,11 @@
-//! Short threads and processes do not escape `--overhead`, and a pause counts as our cost.
+//! Short threads, short processes and system calls do not escape `--overhead`, and a pause counts as our cost.
 
-use bprof_harness::{build, number};
+use std::fs;
+
+use bprof_harness::{Mpi, Running, build, command, number, wait_until};
 use bprof_recording::Pause;
 
-use crate::{assert_near, chunks, faults, profile};
+use crate::{assert_near, chunks, faults, profile, ready};
 
 #[test]
 fn write_is_shed_though_no_one_task_exceeds_its_allowance() {
@@ -51,4 +53,56 @@ fn a_pause_is_our_cost_and_no_part_of_the_programs_time() {
     // Time that is spent blocked in the loader is left out as well.
     let elapsed_s = number(&profile.compare(&[&profile], "scaling").rows[0], "time_s");
     assert_near(elapsed_s, number(&summary, "thread_s") - paused_s, blocked_s + 1e-6);
+}
+
+/// From `linux/bpf.h`.
+const BPF_LSM_MAC: u32 = 27;
+const MANY_SYSTEM_CALLS: &str = "dd if=/dev/zero of=/dev/null bs=1";
+
+/// What the kernel says of the profiler's descriptors, which include its links.
+fn links_of(profiler: &Running) -> String {
+    let entries = fs::read_dir(format!("/proc/{}/fdinfo", profiler.pid())).unwrap().flatten();
+    entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
+}
+
+fn slows_system_calls(profiler: &Running) -> bool {
+    links_of(profiler).contains("tp_name:\tsys_exit")
+}
+
+/// A kernel that runs BPF's security hooks never needs the tracepoint.
+fn assert_can_pause(profiler: &Running) {
+    let has_security_hook = links_of(profiler).contains(&format!("attach_type:\t{BPF_LSM_MAC}\n"));
+    assert!(slows_system_calls(profiler) != has_security_hook);
+}
+
+#[test]
+fn the_tracepoint_that_pauses_goes_while_the_job_pays_too_much_and_is_back_for_mpirun() {
+    // So soon after a detach, the kernel makes an attach wait for a grace period.
+    let rank = ["sh", "-c", r#"sleep 1; exec "$0" mpi-ranks"#, &faults()];
+    let (profile, job) = (profile(), Mpi::Mpich.command(2, &rank));
+    let script = format!(r#"echo ready; read go; {MANY_SYSTEM_CALLS} & read stop; kill $!; "$@""#);
+    let words = [&["sh".into(), "-c".into(), script, "sh".into()], &job[..]].concat();
+    let mut profiler = ready(&mut profile.launcher("--probes mpi", &words));
+    assert_can_pause(&profiler);
+    profiler.send("\n");
+    wait_until("the tracepoint is detached", || !slows_system_calls(&profiler));
+    profiler.finish().succeeded();
+    let calls = profile.view("mpi");
+    let count = |name: &str| calls.sum("count", |row| row["call"] == name);
+    assert_eq!([count("MPI_Init"), count("MPI_Barrier")], [2.0, 10.0]);
+    assert!(!calls.notes.contains("attached to running code"), "{}", calls.notes);
+}
+
+#[test]
+fn the_tracepoint_that_pauses_goes_while_another_process_pays_too_much() {
+    let profile = profile();
+    let mut profiler = ready(&mut profile.launcher("", &["sh", "-c", "echo ready; cat"]));
+    assert_can_pause(&profiler);
+    let outsider = Running::start(&mut command(&Vec::from_iter(
+        MANY_SYSTEM_CALLS.split(' ').map(String::from),
+    )));
+    wait_until("the tracepoint is detached", || !slows_system_calls(&profiler));
+    drop(outsider);
+    profiler.finish().succeeded();
+    assert_eq!(profile.summary()["processes"], 2);
 }

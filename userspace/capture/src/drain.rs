@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, SyncSender};
+use std::time::Duration;
 
 use bprof_binary::FileOffset;
 use bprof_recording::{
@@ -14,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::bpf::{self, Bpf, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
 use crate::handles::Resolving;
-use crate::probes::{Budget, Cause, Found, PauseBudget, Tracing};
+use crate::probes::{Budget, Cause, Found, PauseBudget, TracepointBudget, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::perf::Timers;
@@ -24,6 +25,10 @@ use crate::waits::{WaitStack, Waits};
 
 /// The most stack copies that may wait for a large file's rules to be compiled.
 const MAX_WAITING_BYTES: usize = 32 << 20;
+pub(crate) const TASK_BATCH: Duration =
+    Duration::from_millis(types::limits::TASK_BATCH_MS.0 as u64);
+/// A launcher's exec must bring back the tracepoint that pauses before its ranks load MPI.
+const TASK_BATCH_WHILE_DETACHED: Duration = Duration::from_millis(2);
 
 const _: () = assert!(types::limits::REMEMBERED_TICKETS.0 == 1 << u16::BITS);
 
@@ -49,6 +54,9 @@ pub(crate) struct Drain<'a> {
     pub(crate) waiting_bytes: &'a AtomicUsize,
     pub(crate) budget: Option<Budget>,
     pub(crate) pause_budget: Option<PauseBudget>,
+    pub(crate) tracepoint_budget: Option<TracepointBudget>,
+    /// What the tracepoint that pauses adds to a batch of system calls.
+    pub(crate) system_calls_ns: u64,
     pub(crate) waits: Waits,
     /// For each thread, the copy whose stack event is next.
     pub(crate) copies: FxHashMap<u32, StackCopy>,
@@ -67,8 +75,7 @@ impl Drain<'_> {
         let (pid, tid, time) = (header.pid, header.tid, self.sink.time_of(header.time));
         if let Some(ended) = self.tasks.note_user(&event, &header, time) {
             if let Some(thread) = ended.thread {
-                self.waits.forget(thread);
-                self.budget.iter_mut().for_each(|budget| budget.close(thread, time));
+                self.forget(thread, time);
             }
             if let Some(process) = ended.process {
                 let image = self.tasks.image(ended.pid);
@@ -78,6 +85,12 @@ impl Drain<'_> {
         }
         if matches!(event, Event::Fork(_) | Event::Exec { .. } | Event::Exit { .. }) {
             self.last_task_event = self.last_task_event.max(time);
+        }
+        if matches!(
+            event,
+            Event::Exec { .. } | Event::CodeMapped | Event::Exit { was_last: true, .. }
+        ) {
+            self.tracepoint_budget.iter_mut().for_each(|budget| budget.note_change(time));
         }
         match event {
             Event::Call(call) => self.call(pid, tid, time, call),
@@ -150,6 +163,9 @@ impl Drain<'_> {
                         values: &[],
                     },
                 );
+                if self.tasks.image(pid).is_launcher {
+                    self.tracepoint_budget.iter_mut().for_each(|budget| budget.note_launcher(time));
+                }
                 self.scan(pid, Cause::Executed);
             }
             Event::Rename(task) => self.tasks.renamed(tid, name_of(&task)),
@@ -168,6 +184,13 @@ impl Drain<'_> {
                 });
                 self.pause_budget.iter_mut().for_each(|it| it.paused(pid, time, Nanos(length)));
             }
+            Event::SystemCalls => {
+                let (thread, ns) = (self.tasks.thread(pid, tid), self.system_calls_ns);
+                self.sink.lock().charge(thread, ns);
+                self.tracepoint_budget
+                    .iter_mut()
+                    .for_each(|it| it.charge_job((pid, thread), time, ns));
+            }
             Event::Cost(function, cost_ns) => {
                 let thread = self.tasks.thread(pid, tid);
                 self.sink.lock().charge(thread, cost_ns);
@@ -180,6 +203,23 @@ impl Drain<'_> {
         if cause == Cause::CodeMapped || !self.scans_lazily {
             self.workers.tracer.send(Tracing::Scan(self.tasks.image(pid), cause)).ok();
         }
+    }
+
+    /// Lets threads be paused for the next moment, if the budgets allow it.
+    pub(crate) fn renew_pauses(&mut self, bpf: &Bpf, now: Nanos) {
+        let budget = self.tracepoint_budget.as_mut();
+        let is_wanted = budget.is_none_or(|it| it.allows_tracepoint(now, bpf.cost_to_others_ns()));
+        let can_pause = bpf.keep_pause_tracepoint(is_wanted);
+        bpf.allow_pauses(
+            can_pause && self.pause_budget.as_ref().is_none_or(|it| it.allows_pauses(now)),
+        );
+    }
+
+    /// How soon to look at the ring again, if the next fork, exec or exit would not wake us.
+    pub(crate) fn next_task_batch(&self, now: Nanos) -> Option<Duration> {
+        let is_detached = self.tracepoint_budget.as_ref().is_some_and(|it| it.is_detached());
+        let wait = if is_detached { TASK_BATCH_WHILE_DETACHED } else { TASK_BATCH };
+        (now.since(self.last_task_event) <= TASK_BATCH.into()).then_some(wait)
     }
 
     /// Starts the sampling and tracing of processes that were running before they were selected.
@@ -313,11 +353,16 @@ impl Drain<'_> {
         }
     }
 
+    fn forget(&mut self, thread: ThreadId, time: Nanos) {
+        self.waits.forget(thread);
+        self.budget.iter_mut().for_each(|budget| budget.close(thread, time));
+        self.tracepoint_budget.iter_mut().for_each(|budget| budget.close(thread, time));
+    }
+
     fn exit(&mut self, task: &types::task_event, was_last: bool, time: Nanos) {
         if let Some(thread) = self.tasks.thread_exited(task.header.tid, task.cpu_ns, time) {
-            self.waits.forget(thread);
+            self.forget(thread, time);
             self.copies.remove(&task.header.tid);
-            self.budget.iter_mut().for_each(|budget| budget.close(thread, time));
         }
         if was_last && let Some(process) = self.tasks.process_exited(task.header.pid) {
             let trapped_ns = if task.has_trapped != 0 { task.cpu_ns } else { 0 };

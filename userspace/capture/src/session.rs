@@ -15,13 +15,15 @@ use libbpf_rs::RingBufferBuilder;
 use nix::time::ClockId;
 
 use crate::bpf::Bpf;
-use crate::bpf::types::{limits, loss};
-use crate::drain::{Drain, Workers};
+use crate::bpf::types::loss;
+use crate::drain::{Drain, TASK_BATCH, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
 use crate::gauges::{self, read_gauges};
 use crate::handles::run_resolver;
-use crate::probes::{Budget, Indispensable, PauseBudget, Surroundings, Tracing, run_tracer};
+use crate::probes::{
+    Budget, Indispensable, PauseBudget, Surroundings, TracepointBudget, Tracing, run_tracer,
+};
 use crate::sink::{Sink, clock_ns};
 use crate::target::perf::{Timers, open_cpu_clock};
 use crate::target::{Counters, Describer, Scout, Tasks, process_of, select_trees};
@@ -29,7 +31,6 @@ use crate::waits::Waits;
 use crate::{Error, Launch, Options, Scope, Selection, Status, redact_arguments};
 
 const TICK: Duration = Duration::from_millis(100);
-const TASK_BATCH: Duration = Duration::from_millis(limits::TASK_BATCH_MS.0 as u64);
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// Reading a counter interrupts its thread.
 const COUNT_EVERY: Duration = Duration::from_secs(10);
@@ -171,6 +172,8 @@ impl Session<'_> {
             waiting_bytes: &self.waiting_bytes,
             budget: options.overhead.map(|share| Budget::new(share, cpus, indispensable)),
             pause_budget: options.overhead.map(PauseBudget::new),
+            tracepoint_budget: options.overhead.map(|share| TracepointBudget::new(share, cpus)),
+            system_calls_ns: bpf.pause_tracepoint.as_ref().map_or(0, |it| it.batch_ns),
             waits: Waits::default(),
             copies: Default::default(),
             call_stacks: Default::default(),
@@ -333,20 +336,11 @@ impl Session<'_> {
             let now = self.sink.now();
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
+            drain.borrow_mut().renew_pauses(self.bpf, now);
             drain.borrow_mut().adopt_newcomers(self.bpf);
-            let Drain {
-                tasks,
-                timers,
-                waits,
-                samples,
-                calls,
-                workers,
-                scout,
-                pause_budget,
-                last_task_event,
-                ..
-            } = &mut *drain.borrow_mut();
-            self.bpf.allow_pauses(pause_budget.as_ref().is_none_or(|it| it.allows_pauses(now)));
+            let patience = drain.borrow().next_task_batch(now).unwrap_or(tick);
+            let Drain { tasks, timers, waits, samples, calls, workers, scout, .. } =
+                &mut *drain.borrow_mut();
             let stage = stage()?;
             if stage == Stage::Starting {
                 wait_until_woken(ring.epoll_fd(), Duration::from_millis(1));
@@ -388,15 +382,11 @@ impl Session<'_> {
                 break;
             }
             if !is_behind {
-                // So soon after one task event, the next does not wake us.
-                let is_batching = Duration::from_nanos(now.since(*last_task_event).0) <= TASK_BATCH;
-                wait_until_woken(
-                    ring.epoll_fd(),
-                    scout.patience(if is_batching { TASK_BATCH } else { tick }),
-                );
+                wait_until_woken(ring.epoll_fd(), scout.patience(patience));
             }
         }
         self.bpf.set_recording(false);
+        self.bpf.keep_pause_tracepoint(false);
         let ended = self.sink.now();
         let events = drain.borrow().timers.counters.read();
         self.sink.lock().records().perf_events = events;

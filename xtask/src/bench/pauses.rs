@@ -1,7 +1,7 @@
 //! What pausing costs a launched rank, and what its hook costs the other processes of the node.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bprof_harness::{Lammps, NO_FILES, Profile, Running, number};
@@ -11,6 +11,8 @@ use super::{median, report};
 const ROUNDS: usize = 9;
 const BATCHES: usize = 101;
 const CALLS_PER_BATCH: u32 = 2000;
+/// By then the launch has found that its tracepoint costs this process too much.
+const SETTLED: Duration = Duration::from_secs(3);
 
 pub fn cost(profiler: &Path) -> Result<()> {
     // With no time steps there are next to no calls, so the probes' cost is that of the pauses.
@@ -29,19 +31,25 @@ pub fn cost(profiler: &Path) -> Result<()> {
             let mut launch =
                 Running::start(&mut profile.launcher(NO_FILES, &["sh", "-c", "echo ready; cat"]));
             launch.wait_for("ready");
-            let beside = system_call_ns();
+            let (at_first, started) = (system_call_ns(), Instant::now());
+            while started.elapsed() < SETTLED {
+                system_call_ns();
+            }
+            let later = system_call_ns();
             launch.finish().succeeded();
-            (alone, beside - alone)
+            [alone, at_first - alone, later - alone]
         })
         .collect();
-    let (alone, added): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-    let added = median(added);
-    report(
-        "Added to another process's system call",
-        &format!("{added:.0} ns"),
-        (added < 100.0, "100 ns"),
-        &format!("getppid() with no launch: {:.0} ns", median(alone)),
-    );
+    let [alone, at_first, later] =
+        [0, 1, 2].map(|figure| median(rounds.iter().map(|round| round[figure]).collect()));
+    for (when, added) in [("at a job's start", at_first), ("3 s later", later)] {
+        report(
+            &format!("Added to another process's system call, {when}"),
+            &format!("{added:.0} ns"),
+            (added < 100.0, "100 ns"),
+            &format!("getppid() with no launch: {alone:.0} ns"),
+        );
+    }
     Ok(())
 }
 

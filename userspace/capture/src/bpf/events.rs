@@ -33,6 +33,8 @@ pub(crate) enum Event<'a> {
     Paused,
     /// The header has the pause's start, and its microseconds as the place.
     PauseEnded,
+    /// The thread is charged for a batch of system calls that passed the tracepoint which pauses.
+    SystemCalls,
     /// What probes have cost since the thread's last event.
     Cost(FunctionId, u64),
     /// The process, selected or not, has changed its cgroup.
@@ -167,6 +169,7 @@ pub(crate) fn decode(data: &[u8]) -> Option<(types::header, Event<'_>)> {
         event_kind::EVENT_CODE_MAPPED => Event::CodeMapped,
         event_kind::EVENT_PAUSED => Event::Paused,
         event_kind::EVENT_PAUSE_ENDED => Event::PauseEnded,
+        event_kind::EVENT_SYSTEM_CALLS => Event::SystemCalls,
         event_kind::EVENT_COST => match call(CallKind::Gap, data)? {
             Event::Call(event) => Event::Cost(event.function, event.cost_ns),
             _ => return None,

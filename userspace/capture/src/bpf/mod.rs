@@ -29,6 +29,7 @@ pub(crate) use events::{
     CallEvent, Event, NewFile, RankArray, Stack, StackCopy, decode, from_bytes,
 };
 pub(crate) use features::{has_safe_return_probes, has_uprobe_multi};
+use pauses::PauseTracepoint;
 pub(crate) use skeleton::types;
 use skeleton::{ProfilerMaps, ProfilerProgs, ProfilerSkel, ProfilerSkelBuilder};
 
@@ -60,8 +61,8 @@ pub(crate) struct Bpf {
     pub(crate) uprobe_multi: bool,
     /// Whether threads are paused for their probes.
     pub(crate) pauses: bool,
-    /// Whether a forked child is, if its parent has probes on functions that the user named.
-    pub(crate) pauses_forks: bool,
+    /// Present if they are paused from the tracepoint at the end of a system call.
+    pub(crate) pause_tracepoint: Option<PauseTracepoint>,
     /// How many links wait to be closed.
     pub(crate) closing: Arc<AtomicUsize>,
     tracepoints: Vec<Link>,
@@ -114,7 +115,7 @@ impl Bpf {
             globals,
             uprobe_multi,
             pauses: false,
-            pauses_forks: false,
+            pause_tracepoint: None,
             closing: Arc::default(),
             tracepoints: Vec::new(),
             idle: None,

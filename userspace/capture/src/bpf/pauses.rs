@@ -3,17 +3,41 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Instant;
 
 use libbpf_rs::btf::types::Func;
 use libbpf_rs::libbpf_sys::BPF_F_SLEEPABLE;
 use libbpf_rs::{Btf, Link, MapCore, MapFlags, ProgramInput};
 use nix::time::ClockId;
+use parking_lot::Mutex;
 
 use super::idle::IdleProcess;
 use super::skeleton::OpenProfilerSkel;
-use super::types::{interest, pause_state};
+use super::types::{interest, limits, pause_state};
 use super::{Bpf, features};
 use crate::sink::clock_ns;
+
+/// While another launch has the tracepoint attached too, ours seems to add less than it will alone.
+const LEAST_ADDED_NS: u64 = 50;
+
+/// Unlike the security hook it can pause a forked child, but it slows every system call on the node.
+pub(crate) struct PauseTracepoint {
+    link: Mutex<Option<Link>>,
+    /// What it adds to a batch of system calls.
+    pub(crate) batch_ns: u64,
+}
+
+/// The shortest time that a system call which does nothing takes.
+fn system_call_ns() -> u64 {
+    const BATCHES: u32 = 9;
+    const CALLS: u32 = 100;
+    let batch = |_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| _ = nix::unistd::getppid());
+        (start.elapsed() / CALLS).as_nanos() as u64
+    };
+    (0..BATCHES).map(batch).min().unwrap_or_default()
+}
 
 pub(super) fn choose_programs(open: &mut OpenProfilerSkel<'_>, may_pause: bool) {
     let types = may_pause.then(Btf::from_vmlinux).and_then(Result::ok);
@@ -39,14 +63,10 @@ impl Bpf {
             let (key, value) = (prefix.to_ne_bytes(), level.0.to_ne_bytes());
             self.maps().name_interests.update(&key, &value, MapFlags::ANY)?;
         }
-        // The tracepoint comes second, since it slows every system call on the node a little.
-        let tracepoint = Some(&self.programs().pause_after_system_call).filter(|it| it.autoload());
         let hook = self.attach_security_hook();
-        let tracepoint = tracepoint.filter(|_| hook.is_none()).and_then(|it| it.attach().ok());
-        self.pauses_forks = tracepoint.is_some();
-        let link = hook.or(tracepoint);
-        self.pauses = link.is_some();
-        self.tracepoints.extend(link);
+        self.pause_tracepoint = hook.is_none().then(|| self.attach_tracepoint()).flatten();
+        self.pauses = hook.is_some() || self.pause_tracepoint.is_some();
+        self.tracepoints.extend(hook);
         let announce = &self.programs().become_idle_process;
         if self.pauses && announce.autoload() {
             self.idle = Some(IdleProcess::start(|| drop(announce.test_run(Default::default())))?);
@@ -63,6 +83,33 @@ impl Bpf {
             AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).has_security_hook_run)
         };
         (has_run.load(Ordering::Relaxed) != 0).then_some(link)
+    }
+
+    fn attach_tracepoint(&self) -> Option<PauseTracepoint> {
+        let program = Some(&self.programs().pause_after_system_call).filter(|it| it.autoload())?;
+        let (before, link) = (system_call_ns(), program.attach().ok()?);
+        let added_ns = system_call_ns().saturating_sub(before).max(LEAST_ADDED_NS);
+        let batch_ns = added_ns * u64::from(limits::SYSTEM_CALL_BATCH.0);
+        Some(PauseTracepoint { link: Mutex::new(Some(link)), batch_ns })
+    }
+
+    /// Attaches or detaches the tracepoint, if that is what pauses. Returns whether anything can pause now.
+    pub(crate) fn keep_pause_tracepoint(&self, is_wanted: bool) -> bool {
+        let Some(tracepoint) = &self.pause_tracepoint else { return self.pauses };
+        let mut link = tracepoint.link.lock();
+        if link.is_some() != is_wanted {
+            let program = &self.programs().pause_after_system_call;
+            *link = is_wanted.then(|| program.attach().ok()).flatten();
+        }
+        link.is_some()
+    }
+
+    /// What the tracepoint has cost the processes outside the selection so far.
+    pub(crate) fn cost_to_others_ns(&self) -> u64 {
+        // SAFETY: the mapping lives as long as `self`.
+        let batches =
+            unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).batches_of_others) };
+        self.pause_tracepoint.as_ref().map_or(0, |it| it.batch_ns * batches.load(Ordering::Relaxed))
     }
 
     /// Says whether a process that maps `file` is to be paused. A file that does not fit goes by its name.
@@ -82,12 +129,18 @@ impl Bpf {
     /// Allows pauses for the next half second, or ends them all.
     pub(crate) fn allow_pauses(&self, are_allowed: bool) {
         let are_allowed = are_allowed && self.can_attach_during_pause();
+        let time = if are_allowed { clock_ns(ClockId::CLOCK_MONOTONIC) } else { 0 };
+        self.sign_of_life().store(time, Ordering::Relaxed);
+    }
+
+    /// Whether a child that is forked now will pause, if its parent has probes on functions that the user named.
+    pub(crate) fn pauses_forks(&self) -> bool {
+        self.pause_tracepoint.is_some() && self.sign_of_life().load(Ordering::Relaxed) != 0
+    }
+
+    fn sign_of_life(&self) -> &AtomicU64 {
         // SAFETY: the mapping lives as long as `self`.
-        let time = unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sign_of_life) };
-        time.store(
-            if are_allowed { clock_ns(ClockId::CLOCK_MONOTONIC) } else { 0 },
-            Ordering::Relaxed,
-        );
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sign_of_life) }
     }
 
     /// Ends a thread's pause. Returns whether it was still waiting.

@@ -208,7 +208,7 @@ impl Tracer<'_> {
         let source = parent.and_then(|parent| {
             if parent.traced.has_probes() { Some(parent_id) } else { parent.inherits_from }
         });
-        let will_pause = self.placer.with.bpf.pauses_forks
+        let will_pause = self.placer.with.bpf.pauses_forks()
             && parent.is_some_and(|parent| parent.traced.has_named_functions);
         let watched = self.watch(child);
         watched.traced.forgo(shed);
