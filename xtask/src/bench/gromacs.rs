@@ -26,7 +26,7 @@ fn water(folder: &Path, cores: u32) -> Result<String> {
 
 /// With a rank on every core, whatever the profiler's own threads do is taken from a rank.
 pub fn on_every_core(profiler: &Path) -> Result<()> {
-    const ROUNDS: usize = 7;
+    const ROUNDS: usize = 41;
     let (inputs, ranks) = (Profile::new(profiler), cores());
     let input = water(inputs.scratch(), ranks)?;
     let mdrun = "gmx_mpi mdrun -ntomp 1 -npme 0 -noconfout -nobackup -notunepme -s";
@@ -47,17 +47,18 @@ pub fn on_every_core(profiler: &Path) -> Result<()> {
         };
         ours.push(100.0 * (profiled / alone - 1.0));
         // The baseline takes several times as long, and needs fewer runs to show that.
-        if round % 3 == 0 {
+        if round % 10 == 0 {
             earlier.push(100.0 * (launched(&baseline::binary())? / alone - 1.0));
         }
     }
-    let ((least, most), slower) = (range(&ours), median(ours));
+    ours.sort_by(f64::total_cmp);
+    let ((least, most), slower) = (range(&ours[ROUNDS / 4..ROUNDS - ROUNDS / 4]), median(ours));
     report(
         &format!("GROMACS on {ranks} ranks, by its own timer"),
         &format!("{slower:+.1}%"),
         (slower <= 3.0, "+3%"),
         &format!(
-            "{}: {:+.1}%; our {ROUNDS} pairs from {least:+.1}% to {most:+.1}%",
+            "{}: {:+.1}%; the middle half of our {ROUNDS} pairs from {least:+.1}% to {most:+.1}%",
             baseline::COMMIT,
             median(earlier)
         ),
