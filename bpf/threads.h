@@ -4,6 +4,7 @@
 #include "shared.h"
 
 #define OPEN_CALLS 32
+#define OUTERMOST_CALLS 8
 #define RECENT_WAITS 8
 #define RECENT_FRAME_BITS 4
 
@@ -35,7 +36,7 @@ struct thread {
 	u32 item;
 	u32 stack_ticket;
 
-	/* The innermost traced calls. Deeper nesting overwrites the outer ones. */
+	/* The outermost and the innermost traced calls. Deep nesting overwrites those between. */
 	u32 depth;
 	struct open_call open[OPEN_CALLS];
 	/* The frame and the return address of the last that ended. */
@@ -65,7 +66,12 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 
 static __always_inline struct open_call *innermost_call(struct thread *thread)
 {
-	return &thread->open[thread->depth % OPEN_CALLS];
+	u32 depth = thread->depth;
+
+	if (depth >= OPEN_CALLS)
+		depth = OUTERMOST_CALLS + (depth - OUTERMOST_CALLS) % (OPEN_CALLS - OUTERMOST_CALLS);
+	barrier_var(depth);
+	return &thread->open[depth % OPEN_CALLS];
 }
 
 /* An address on the stack has 48 bits at most. */

@@ -78,3 +78,18 @@ fn a_static_program_that_loads_a_library_is_not_taken_for_valgrind() {
     assert_eq!(profile.view("openmp").sum("count", |_| true), 5.0);
     assert!(!profile.view("tree").notes.contains("only sampled"));
 }
+
+/// Its own `ret` follows a loop, and would be single-stepped.
+#[test]
+fn a_launch_sees_a_body_end_in_libgomp_however_deep_its_calls_were() {
+    let (profile, program) = (profile(), build("loop_body", "gcc -O2 -fopenmp loop_body.c"));
+    let alone: u32 = run(&mut Command::new(&program)).succeeded().stdout.trim().parse().unwrap();
+    let launched =
+        profile.launch("--overhead off --function loop_body:recurse", &[&program]).stdout;
+    assert_eq!(launched.trim().parse(), Ok(alone + 1), "only its entry has a probe");
+    let tree = profile.view("tree");
+    let counts = ["ompt_implicit_task", "recurse"].map(|name| count(&tree, name));
+    assert_eq!((counts, tree.sum("partial", |_| true)), ([40.0, 4000.0], 0.0), "{tree:?}");
+    // A thread reaches the closing barrier only when the end of its body is seen.
+    assert_eq!(count(&tree, "ompt_sync_region_barrier_implicit"), 40.0);
+}

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::entry::{ARGUMENT_REGISTERS, is_emulated, is_probeable};
 use super::exits::{ExitCondition, ExitSite, Outcome};
-use super::plt::plt_stubs;
+use super::plt::{plt_slot, plt_stubs};
 use super::{Function, Text, direct_target, dwarf_number, written};
 use crate::Address;
 use crate::unwind::register;
@@ -53,6 +53,7 @@ impl Text {
         self.each_candidate(|candidate| {
             if found.len() < MAX_CALLS
                 && let Some(&callee) = names.get(&candidate.target)
+                && plt_slot(&self.binary, Address(candidate.address)).is_none()
             {
                 found.push((candidate.address, callee));
             }
@@ -105,6 +106,18 @@ impl Text {
         let caller = self.function(self.table.function_at(address)?.start)?;
         let index = caller.instructions.iter().position(|call| call.next_ip() == address.0)?;
         Call { callee: "", caller: Rc::new(caller), index }.return_site(needs_values)
+    }
+
+    /// The sites that see the calls return which the function at `start` makes through a pointer.
+    /// There must be such a call, and each must have a site.
+    pub fn return_sites_of_callbacks(&self, start: Address) -> Option<Vec<ExitSite>> {
+        let caller = Rc::new(self.function(start)?);
+        let calls = caller.instructions.iter().enumerate().filter(|(_, call)| {
+            call.is_call_near_indirect() && self.import_reached_by(call).is_none()
+        });
+        let site =
+            |(index, _)| Call { callee: "", caller: caller.clone(), index }.return_site(false);
+        calls.map(site).collect::<Option<Vec<_>>>().filter(|sites| !sites.is_empty())
     }
 
     /// Whether any instruction of the file calls `function` directly.

@@ -1,6 +1,7 @@
 //! Tracing functions with uprobes: what to trace, where to put the probes, and attaching them.
 
 mod attachments;
+mod body_returns;
 mod budget;
 mod catalog;
 mod clients;

@@ -10,6 +10,7 @@ use bprof_recording::{FunctionId, Load, MemoryMap, ModuleId, Nanos, NoticeKind, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attachments::{Attacher, Attachment};
+use super::body_returns::BodyReturns;
 use super::budget::Indispensable;
 use super::catalog::{Catalog, Target};
 use super::clients::Clients;
@@ -111,6 +112,7 @@ pub(super) struct Placer<'a> {
     pub(super) with: Surroundings<'a>,
     pub(super) catalog: Catalog<'a>,
     pub(super) clients: Clients,
+    pub(super) body_returns: BodyReturns,
     attacher: Attacher<'a>,
     /// The files whose interest the kernel has been told.
     judged: FxHashSet<ModuleId>,
@@ -126,7 +128,8 @@ impl<'a> Placer<'a> {
             Costs::measure(bpf, &mut attacher.closer)
         };
         let catalog = Catalog::new(bpf, sink, sets, with.indispensable.clone(), costs);
-        Self { catalog, clients: Clients::default(), attacher, judged: FxHashSet::default(), with }
+        let (clients, body_returns, judged) = Default::default();
+        Self { catalog, clients, body_returns, attacher, judged, with }
     }
 
     /// Searches programs before they run, since only then can one with a runtime linked in be paused.

@@ -89,6 +89,9 @@ pub(super) struct Functions {
     /// The calls in which those can be found before they run.
     #[serde(default)]
     pub(super) passed_to: Vec<PassedTo>,
+    /// The libraries that call them only from the functions of `passed_to`, or from a thread's first.
+    #[serde(default)]
+    pub(super) called_directly_by: Patterns,
     #[serde(default)]
     pub(super) role: String,
     #[serde(default)]

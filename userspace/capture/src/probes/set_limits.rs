@@ -14,7 +14,8 @@ const MAX_WORD_USES: usize = 10_000;
 /// For any text but a pattern, which may be as long as a C++ name.
 const MAX_TEXT_BYTES: usize = 1024;
 /// The keys whose texts are patterns.
-const PATTERN_KEYS: [&str; 4] = ["symbols", "libraries", "exclude", "functions"];
+const PATTERN_KEYS: [&str; 5] =
+    ["symbols", "libraries", "exclude", "functions", "called_directly_by"];
 
 #[derive(Default)]
 struct Totals {

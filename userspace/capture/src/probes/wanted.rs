@@ -1,10 +1,13 @@
 //! Works out which probes each file of a process is to have.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
+use bprof_recording::ModuleId;
 use rustc_hash::FxHashSet;
 
 use super::catalog::Target;
+use super::clients::ReturnProbes;
 use super::links::{Kind, Probe};
 use super::placing::{Placer, Traced};
 use crate::files::{AddressSpace, Module};
@@ -23,7 +26,14 @@ pub(super) struct Wanted<'a> {
     pub(super) entries: Vec<(usize, Probe)>,
 }
 
-impl Placer<'_> {
+/// The probes in a runtime that see the bodies with some role end, in place of their own exits.
+struct SharedEnds<'a> {
+    runtime: ModuleId,
+    role: &'a str,
+    probes: ReturnProbes,
+}
+
+impl<'a> Placer<'a> {
     pub(super) fn wanted<'s>(
         &mut self,
         traced: &mut Traced,
@@ -38,6 +48,7 @@ impl Placer<'_> {
         let sets_in =
             |targets: &[Target]| targets.iter().map(|it| it.found.set).collect::<FxHashSet<_>>();
         let present: FxHashSet<_> = named.iter().flat_map(|targets| sets_in(targets)).collect();
+        let shared_ends = self.shared_ends(traced, &files, &named);
         let (mut wanted, mut forwarding) = (Vec::new(), Vec::new());
         for (&module, named) in files.iter().zip(&named) {
             let mut bodies = Vec::new();
@@ -47,6 +58,10 @@ impl Placer<'_> {
                     self.clients.bodies(&mut self.catalog, module, (set, &sets[set]), is_linked_in);
                 bodies.extend(found.iter().filter(|_| is_bulk || found.len() <= MANY).cloned());
             }
+            let is_shared =
+                |body: &&Rc<Target>| shared_ends.iter().any(|it| it.role == body.found.role);
+            let ended_in_runtime: FxHashSet<_> =
+                bodies.iter().filter(is_shared).map(|body| body.id).collect();
             bodies.extend(traced.bodies.get(&module.id).into_iter().flatten().cloned());
             // A function that the user asked for by name already has its probes.
             let mut taken: FxHashSet<_> = named.iter().map(|target| target.found.address).collect();
@@ -67,7 +82,10 @@ impl Placer<'_> {
             let (mut probes, mut entries, mut forwarders) =
                 (Vec::new(), Vec::new(), FxHashSet::default());
             for (target, plan) in targets.iter().zip(self.catalog.plans(module, &targets)) {
-                probes.extend(&plan.probes);
+                let is_needed = |probe: &&Probe| {
+                    probe.kind == Kind::Entry || !ended_in_runtime.contains(&target.id)
+                };
+                probes.extend(plan.probes.iter().filter(is_needed));
                 if !target.found.is_body {
                     entries.extend(plan.probes.first().map(|&entry| (target.found.set, entry)));
                     let is_sought = plan.needs_return_sites && sets[target.found.set].pauses();
@@ -80,7 +98,8 @@ impl Placer<'_> {
             wanted.push(Wanted { module, named: named.clone(), bodies, probes, entries });
         }
         for Wanted { module, probes, .. } in &mut wanted {
-            let mut sites = Vec::new();
+            let in_this_file = shared_ends.iter().filter(|ends| ends.runtime == module.id);
+            let mut sites: Vec<_> = in_this_file.flat_map(|ends| ends.probes.to_vec()).collect();
             for (library, callees) in &forwarding {
                 // A runtime's calls of its own entry points are not counted.
                 let are_own = *library == module.id;
@@ -101,5 +120,25 @@ impl Placer<'_> {
             probes.retain(|probe| probe.kind != Kind::SharedExit || taken.insert(probe.offset));
         }
         wanted
+    }
+
+    /// Only a body's own exits see one end that was running at an attach, so this is for launches.
+    fn shared_ends(
+        &mut self,
+        traced: &Traced,
+        files: &[&Arc<Module>],
+        named: &[Rc<[Target]>],
+    ) -> Option<SharedEnds<'a>> {
+        (self.with.bpf.pauses && self.with.bpf.uprobe_multi).then_some(())?;
+        self.with.sets.iter().enumerate().find_map(|(index, set)| {
+            let bodies = set.functions.iter().find(|it| !it.called_directly_by.is_empty())?;
+            let mut runtimes = (files.iter().zip(named))
+                .filter(|(_, named)| named.iter().any(|target| target.found.set == index));
+            // With two runtimes, it is not known which will call a body.
+            let (runtime, named) = runtimes.next().filter(|_| runtimes.next().is_none())?;
+            let probes = self.body_returns.probes(&mut self.catalog, (runtime, named), bodies)?;
+            let is_whole = probes.iter().all(|(function, _)| !traced.shed.contains_key(function));
+            is_whole.then(|| SharedEnds { runtime: runtime.id, role: &bodies.role, probes })
+        })
     }
 }
