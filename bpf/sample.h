@@ -6,6 +6,14 @@
 /* The time spent in on_sample, which the summary reports as part of our cost. */
 u64 sampling_ns;
 
+/* A pause is our cost, and no part of the program's profile. */
+static __always_inline bool is_paused(struct task_struct *task)
+{
+	struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+
+	return thread && thread->is_paused;
+}
+
 SEC("perf_event")
 int on_sample(void *context)
 {

@@ -79,11 +79,3 @@ static __always_inline u64 key_of_call(u64 frame, u32 function)
 {
 	return frame ^ (u64)function << 48;
 }
-
-/* A pause is our cost, and no part of the program's profile. */
-static __always_inline bool is_paused(struct task_struct *task)
-{
-	struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-
-	return thread && thread->is_paused;
-}

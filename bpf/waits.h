@@ -26,6 +26,9 @@ static __always_inline bool report_wait(void *context, struct task_struct *task,
 	struct header wait = new_header(EVENT_WAIT, task);
 	struct thread *thread = thread_of(task);
 
+	/* A pause is our cost, and no wait of the program. */
+	if (thread && thread->is_paused)
+		return true;
 	wait.place = ((registers->ip ^ registers->sp << 20) * 0x9e3779b97f4a7c15ul >> 32 & ~1) | is_runnable;
 	if (!thread || should_walk(thread, &wait))
 		return send_stack(context, wait, true, WALKER_IN_INTERRUPT, 0);
@@ -43,7 +46,7 @@ int on_switch(u64 *arguments)
 	if (!is_recording)
 		return 0;
 	process = previous->mm ? process_of(previous) : NULL;
-	if (process && !process->is_ours && !is_paused(bpf_get_current_task_btf()) &&
+	if (process && !process->is_ours &&
 	    !report_wait(arguments, bpf_get_current_task_btf(), was_preempted || previous->__state == 0))
 		count_loss(LOST_WAITS);
 	if (next->mm && process_of(next)) {

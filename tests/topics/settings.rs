@@ -6,7 +6,7 @@ use std::process::Command;
 use bprof_harness::{Finished, Mpi, Profile, repository, run, text};
 use serde_json::Value;
 
-use crate::{assert_contains, files_in, profile};
+use crate::{assert_contains, chunks, files_in, profile};
 
 /// Runs `config` with a file `a.cfg` of these bytes.
 fn config(
@@ -233,10 +233,7 @@ fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
         profile.folder().join("wall_clock.txt").to_str().unwrap()
     );
 
-    let mut reader =
-        bprof_recording::Reader::new(fs::File::open(profile.recording()).unwrap()).unwrap();
-    let recorded =
-        format!("{:?}", std::iter::from_fn(|| reader.next_chunk().unwrap()).collect::<Vec<_>>());
+    let recorded = format!("{:?}", chunks(&profile.recording()));
     assert!(recorded.contains("--password=[redacted]") && !recorded.contains("hunter2"));
 
     let profile = crate::profile();
