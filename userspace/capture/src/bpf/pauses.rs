@@ -15,6 +15,7 @@ use super::idle::IdleProcess;
 use super::skeleton::OpenProfilerSkel;
 use super::types::{interest, limits, pause_state};
 use super::{Bpf, features};
+use crate::proc;
 use crate::sink::clock_ns;
 
 /// While another launch has the tracepoint attached too, ours seems to add less than it will alone.
@@ -141,6 +142,14 @@ impl Bpf {
     fn sign_of_life(&self) -> &AtomicU64 {
         // SAFETY: the mapping lives as long as `self`.
         unsafe { AtomicU64::from_ptr(&raw mut (*self.globals.0.as_ptr()).sign_of_life) }
+    }
+
+    /// Whether a thread of process `pid` waits for its probes.
+    pub(crate) fn is_waiting(&self, pid: u32) -> bool {
+        let (map, waiting) =
+            (&self.maps().paused_threads, pause_state::PAUSE_WAITING.0.to_ne_bytes());
+        let is_waiting = |tid: &u32| matches!(map.lookup(&tid.to_ne_bytes(), MapFlags::ANY), Ok(Some(state)) if state == waiting);
+        self.pauses && proc::live_threads(pid).iter().any(is_waiting)
     }
 
     /// Ends a thread's pause. Returns whether it was still waiting.

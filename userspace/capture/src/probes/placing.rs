@@ -177,12 +177,14 @@ impl<'a> Placer<'a> {
                 self.detach_all_but(traced, space.executable);
             }
         }
-        let mut was_waiting = false;
-        if let Cause::Paused { tid, .. } = cause {
+        let was_waiting = if let Cause::Paused { tid, .. } = cause {
             traced.has_named_functions =
                 space.is_some_and(|space| self.has_named_functions(&space));
-            was_waiting = self.with.bpf.release(tid, traced.has_named_functions);
-        }
+            self.with.bpf.release(tid, traced.has_named_functions)
+        } else {
+            // A scan that was due anyway can find a new file before the pause for it is handled.
+            !arrivals.is_empty() && self.with.bpf.is_waiting(image.pid)
+        };
         // A child that waits at its fork has run nothing yet, though its parent has.
         let is_late = |&(_, has_run): &(usize, bool)| !was_waiting || (has_run && !is_forked);
         self.report_late(traced, image, arrivals.into_iter().filter(is_late));
