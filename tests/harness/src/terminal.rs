@@ -46,11 +46,13 @@ impl Terminal {
             .stdin(end())
             .stdout(end())
             .stderr(end());
-        // SAFETY: the closure makes two system calls, neither of which takes a pointer.
+        // SAFETY: the closure makes three system calls, none of which takes a pointer.
         unsafe {
             command.pre_exec(|| {
                 libc::setsid();
                 libc::ioctl(0, libc::TIOCSCTTY, 0);
+                // The tests may run under nohup, but this terminal's hangup must reach the command.
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
                 Ok(())
             })
         };
