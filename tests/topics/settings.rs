@@ -189,6 +189,18 @@ fn files_are_named_by_prefix_time_and_rank() {
 }
 
 #[test]
+fn the_lowest_rank_stands_for_the_run_in_whatever_order_the_ranks_start() {
+    let profile = profile();
+    // The loop is a stand-in for a launcher.
+    let script = "for rank in 3 1 2; do PMI_RANK=$rank OMP_NUM_THREADS=1$rank sleep 0.1; done";
+    profile.launch("--set USE_PID=on", &["sh", "-c", script]);
+    let found = metadata(profile.folder().join("metadata-1.json"));
+    let environment = found["environment"].as_array().unwrap();
+    let threads = environment.iter().find(|entry| entry["key"] == "OMP_NUM_THREADS");
+    assert_eq!(threads.unwrap()["value"], "11");
+}
+
+#[test]
 fn metadata_has_the_references_shape_and_no_secret_is_in_any_file() {
     let (profile, secrets) = (
         profile(),

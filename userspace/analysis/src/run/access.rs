@@ -90,7 +90,7 @@ impl Run {
         &self.nodes[node].header
     }
 
-    /// The process that stands for the run, and its mappings: the first rank, or else the first process.
+    /// The process that stands for the run, and its mappings: the lowest rank, or else the first process.
     pub fn principal(&self) -> Option<(&recording::Process, &[MemoryMap])> {
         let principals = self.processes.iter().filter(|process| process.record.is_principal);
         let principal =

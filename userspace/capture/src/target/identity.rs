@@ -44,17 +44,19 @@ const LAUNCHERS: &[&str] = &[
 const MAX_TASK_NAME: usize = 15;
 const MAX_ARGUMENTS: usize = 256;
 
-/// Describes processes. The first, and the first that is a rank, are the run's principals.
+/// Describes processes. The first one is a principal of the run, and so is each rank that is the
+/// lowest so far. Ranks start in any order, and the lowest of all must be among the principals.
 pub(crate) struct Describer {
     redact: bool,
     first: Option<u32>,
-    first_rank: Option<u32>,
+    /// The lowest rank so far, and the id of the first process that had it.
+    lowest_rank: Option<(u32, u32)>,
     jobs: Jobs,
 }
 
 impl Describer {
     pub(crate) fn new(redact: bool) -> Self {
-        Self { redact, first: None, first_rank: None, jobs: Jobs::default() }
+        Self { redact, first: None, lowest_rank: None, jobs: Jobs::default() }
     }
 
     /// One for which no process is a principal.
@@ -63,7 +65,7 @@ impl Describer {
     }
 
     pub(crate) fn without_principals(self) -> Self {
-        Self { first: Some(u32::MAX), first_rank: Some(u32::MAX), ..self }
+        Self { first: Some(u32::MAX), lowest_rank: Some((0, u32::MAX)), ..self }
     }
 
     /// Fills in what `/proc` says about `process`.
@@ -83,7 +85,8 @@ impl Describer {
 
     /// Makes the record with id `new` a principal wherever the one with id `old` was.
     pub(crate) fn replace_principal(&mut self, old: u32, new: u32) {
-        for principal in [&mut self.first, &mut self.first_rank].into_iter().flatten() {
+        for principal in self.first.iter_mut().chain(self.lowest_rank.iter_mut().map(|(_, id)| id))
+        {
             if *principal == old {
                 *principal = new;
             }
@@ -105,8 +108,13 @@ impl Describer {
     ) {
         identify(process, task_name, arguments, environment);
         self.jobs.identify(process, environment);
+        if let Some(rank) = process.rank
+            && self.lowest_rank.is_none_or(|(lowest, _)| rank < lowest)
+        {
+            self.lowest_rank = Some((rank, process.id));
+        }
         process.is_principal = *self.first.get_or_insert(process.id) == process.id
-            || (process.rank.is_some() && *self.first_rank.get_or_insert(process.id) == process.id);
+            || process.rank.is_some_and(|rank| self.lowest_rank == Some((rank, process.id)));
         let entries = environment.iter().map(|entry| entry.to_string_lossy());
         let kept = entries.filter(|entry| process.is_principal || is_runtime_variable(entry));
         let hidden = kept.map(|entry| match entry.split_once('=').filter(|_| self.redact) {
