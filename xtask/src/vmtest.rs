@@ -165,7 +165,9 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<String> {
         GUEST_SECONDS,
         "qemu-system-x86_64",
         "-accel",
-        "tcg",
+        // With a thread for each CPU, QEMU can run a stale translation of code that another CPU has
+        // patched. Attaching a tracepoint patches the kernel, which then panics with "Oops: int3".
+        "tcg,thread=single",
         "-m",
         "2048",
         "-display",
