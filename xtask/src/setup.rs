@@ -15,6 +15,7 @@ pub const TEST: &[&str] = &[
     "chromium",
     "clang-19",
     "curl",
+    "dwz",
     "fonts-dejavu-core",
     "g++",
     "gdb",
@@ -27,6 +28,7 @@ pub const TEST: &[&str] = &[
     "libomp-19-dev",
     "libopenmpi-dev",
     "libpfm4",
+    "liburing-dev",
     "mpich",
     "munge",
     "openssl",
@@ -43,6 +45,7 @@ pub const TEST: &[&str] = &[
     "unzip",
     "util-linux",
     "valgrind",
+    "xz-utils",
 ];
 pub const GUEST: &[&str] = &["busybox-static", "cpio", "qemu-system-x86"];
 pub const BENCH: &[&str] = &["bpftrace", "git", "gromacs", "linux-perf", "uftrace"];
