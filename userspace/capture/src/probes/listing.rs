@@ -6,7 +6,7 @@ use bprof_binary::x86::Text;
 use rustc_hash::FxHashSet;
 
 use super::sites::{self, Trap};
-use super::{ProbeSet, matching};
+use super::{ProbeSet, matching, spellings};
 use crate::files::{AddressSpace, Module, Modules};
 use crate::{Error, proc, target};
 
@@ -87,7 +87,7 @@ fn search(sets: &[ProbeSet], program: &Program<'_>) -> Result<Vec<Listed>, Error
         .find(|(index, set)| set.origin.is_some() && !matched.contains(index))
     {
         let all = modules.all();
-        return Err(Error::ProbeSet(matching::nothing_matches(
+        return Err(Error::ProbeSet(spellings::nothing_matches(
             set,
             &all.iter().map(AsRef::as_ref).collect::<Vec<&Module>>(),
         )));

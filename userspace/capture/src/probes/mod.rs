@@ -16,6 +16,7 @@ mod schedule;
 mod set;
 mod set_limits;
 mod sites;
+mod spellings;
 mod tracepoint_budget;
 mod tracer;
 mod value;

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::budget::{Debt, Reach};
 use super::placing::{Cause, Placer, Surroundings, Traced};
 use super::schedule::Schedule;
-use super::{Found, matching};
+use super::{Found, spellings};
 use crate::Credentials;
 use crate::files::Module;
 use crate::target::Image;
@@ -291,7 +291,7 @@ impl Tracer<'_> {
         let modules: Vec<&Module> = modules.iter().map(AsRef::as_ref).collect();
         for (index, set) in sets.iter().enumerate() {
             if set.origin.is_some() && !self.placer.has_matched(index) {
-                let text = format!("Warning: {}", matching::nothing_matches(set, &modules));
+                let text = format!("Warning: {}", spellings::nothing_matches(set, &modules));
                 sink.notice(NoticeKind::Tracing, None, text);
             }
         }
