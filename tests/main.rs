@@ -4,29 +4,38 @@
 
 mod topics {
     mod agent;
+    mod agent_gaps;
     mod awkward;
     mod batch_signals;
     mod budget;
     mod cgroups;
     mod cluster;
     mod compare;
+    mod debug_information;
     mod errors;
     mod events;
     mod exits;
     mod faults;
     mod field_reports;
     mod findings;
+    mod function_names;
     mod functions;
     mod fuzz;
     mod gpu_runtimes;
     mod gpu_timelines;
     mod harmless;
     mod html;
+    mod io_calls;
     mod libc_sets;
     mod loops;
+    mod lost_events;
     mod mpi;
+    mod mpi_bytes;
     mod mpi_calls;
+    mod mpi_flows;
+    mod mpi_libraries;
     mod openmp;
+    mod openmp_constructs;
     mod output_files;
     mod perfetto;
     mod privacy;
@@ -43,6 +52,7 @@ mod topics {
     mod top;
     mod views;
     mod whole_node;
+    mod worlds;
 }
 
 use bprof_harness::{Profile, View, build};
