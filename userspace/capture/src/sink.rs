@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use bprof_recording::{
-    Builder, LocationId, ModuleId, Nanos, Notice, NoticeKind, ProcessId, StackId,
+    Builder, FunctionId, LocationId, ModuleId, Nanos, Notice, NoticeKind, ProcessId, StackId,
 };
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Mutex, MutexGuard};
@@ -73,8 +73,29 @@ impl Sink {
     }
 
     pub(crate) fn notice(&self, kind: NoticeKind, process: Option<ProcessId>, text: String) {
-        let process = process.map(|id| id.0);
-        let notice = Notice { kind: kind.into(), time_ns: self.now().0, process, text };
+        self.add_notice(kind, process, text, None);
+    }
+
+    /// Records what has happened to the probes of one function.
+    pub(crate) fn function_notice(
+        &self,
+        kind: NoticeKind,
+        process: ProcessId,
+        function: FunctionId,
+        name: &str,
+    ) {
+        self.add_notice(kind, Some(process), name.into(), Some(function.0));
+    }
+
+    fn add_notice(
+        &self,
+        kind: NoticeKind,
+        process: Option<ProcessId>,
+        text: String,
+        function: Option<u32>,
+    ) {
+        let (process, time_ns) = (process.map(|id| id.0), self.now().0);
+        let notice = Notice { kind: kind.into(), time_ns, process, text, function };
         self.lock().records().notices.push(notice);
     }
 }

@@ -17,6 +17,9 @@ pub struct Notice {
     /// A sentence, or what the kind says.
     #[prost(string, tag = "4")]
     pub text: String,
+    /// The [`crate::FunctionId`] of the function that the text names, since several can have one name.
+    #[prost(uint32, optional, tag = "5")]
+    pub function: Option<u32>,
 }
 
 /// The kinds of [`Notice`].

@@ -1,5 +1,6 @@
 //! Replays a run's entries and exits as whole calls.
 
+mod coverage;
 mod matcher;
 mod paths;
 mod values;
@@ -11,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::openmp::Scopes;
 use crate::{Error, Run};
+pub(crate) use coverage::probe_changes;
 use matcher::{History, Matcher};
 pub(crate) use paths::Paths;
 pub(crate) use values::Values;
@@ -102,24 +104,8 @@ pub(crate) fn replay_unfiltered<'a>(
 ) -> Result<Scopes<'a>, Error> {
     let mut done = |call: Completed<'_>, paths: &Paths| visit(&call, paths);
     let mut scopes = Scopes::new(run);
+    let histories = histories(run);
     for node in &run.nodes {
-        let mut histories = FxHashMap::<usize, History>::default();
-        for (notice, process) in
-            node.notices.iter().filter_map(|notice| Some((notice, notice.process?)))
-        {
-            let (history, time) =
-                (histories.entry(process as usize).or_default(), Nanos(notice.time_ns));
-            match notice.kind() {
-                NoticeKind::AttachedLate => history.attached_late = Some(time),
-                NoticeKind::Shed => history.shed.extend(
-                    node.functions
-                        .clone()
-                        .filter(|&index| run.functions[index].name == notice.text)
-                        .map(|index| (time, index)),
-                ),
-                NoticeKind::Sampling | NoticeKind::Tracing | NoticeKind::BodyFoundLate => {}
-            }
-        }
         let history = |thread: usize| {
             histories.get(&run.threads[thread].process).cloned().unwrap_or_default()
         };
@@ -163,4 +149,18 @@ pub(crate) fn replay_unfiltered<'a>(
         }
     }
     Ok(scopes)
+}
+
+/// What happened to the probes of each process.
+fn histories(run: &Run) -> FxHashMap<usize, History> {
+    let mut histories = FxHashMap::<usize, History>::default();
+    let notices = run.nodes.iter().flat_map(|node| &node.notices);
+    for notice in notices.filter(|notice| notice.kind() == NoticeKind::AttachedLate) {
+        let Some(process) = notice.process else { continue };
+        histories.entry(process as usize).or_default().attached_late = Some(Nanos(notice.time_ns));
+    }
+    for shed in probe_changes(run, NoticeKind::Shed) {
+        histories.entry(shed.process).or_default().shed.push_back((shed.time, shed.function));
+    }
+    histories
 }

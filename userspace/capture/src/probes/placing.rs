@@ -216,8 +216,8 @@ impl<'a> Placer<'a> {
             self.update_running(traced, image, &space);
         }
         if is_new || traced.bodies_since.get(&module.id).is_some_and(|&since| time < since) {
-            let name = body.found.name.clone();
-            self.with.sink.notice(NoticeKind::BodyFoundLate, Some(image.process), name);
+            let (sink, name) = (self.with.sink, &body.found.name);
+            sink.function_notice(NoticeKind::BodyFoundLate, image.process, body.id, name);
         }
     }
 
@@ -390,8 +390,8 @@ impl<'a> Placer<'a> {
                 let is_told =
                     traced.shed.get_mut(&target.id).map(|told| std::mem::replace(told, true));
                 if is_told == Some(false) {
-                    let name = target.found.name.clone();
-                    self.with.sink.notice(NoticeKind::Shed, Some(image.process), name);
+                    let (sink, name) = (self.with.sink, &target.found.name);
+                    sink.function_notice(NoticeKind::Shed, image.process, target.id, name);
                 }
             }
         }
