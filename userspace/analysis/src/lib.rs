@@ -21,5 +21,5 @@ pub mod views;
 pub use category::Category;
 pub use live::Live;
 pub use nodes::expand_hosts;
-pub use run::{Error, Filter, Frame, Location, Module, Run, Sampled, Task, Watcher};
+pub use run::{Error, Filter, Frame, Location, Module, Run, Sampled, Task, Watcher, World};
 pub use statistics::Statistics;

@@ -3,7 +3,8 @@
 use bprof_recording::Nanos;
 
 use crate::category::Classifier;
-use crate::{Category, Run};
+use crate::run::Process;
+use crate::{Category, Run, World};
 
 /// MPI's progress threads and the like do less than this share of the busiest thread's work.
 const WORKING_SHARE: f64 = 0.05;
@@ -32,24 +33,32 @@ pub(crate) struct Team {
     pub(crate) members: Vec<Member>,
 }
 
-/// All teams of a run.
+/// All teams of a run, or of one of its worlds.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Teams {
+    pub(crate) world: World,
     pub(crate) teams: Vec<Team>,
     /// From the start of the first to the end of the last, in seconds, less the time that all of them
     /// lost to pauses and to the loader.
     pub(crate) elapsed: f64,
 }
 
-impl Teams {
-    pub(crate) fn of(run: &Run) -> Self {
+/// What every thread of a run spent its time on.
+struct Times<'a> {
+    run: &'a Run,
+    all: Vec<Member>,
+    /// The time that a process waits for its probes, or for its libraries, is not the program's.
+    loading: Vec<f64>,
+}
+
+impl<'a> Times<'a> {
+    fn of(run: &'a Run) -> Self {
         let (classifier, mut all) = (
             Classifier::new(run),
             Vec::from_iter(
                 (0..run.threads.len()).map(|thread| Member { thread, ..Member::default() }),
             ),
         );
-        // The time that a process waits for its probes, or for its libraries, is not the program's.
         let mut loading =
             Vec::from_iter(run.threads.iter().map(|thread| Nanos(thread.paused_ns).seconds()));
         let running =
@@ -71,11 +80,16 @@ impl Teams {
                 _ => member.useful += seconds,
             }
         }
-        let least = WORKING_SHARE * all.iter().map(|member| member.cpu).fold(0.0, f64::max);
-        let processes = run.selected_processes();
+        Self { run, all, loading }
+    }
+
+    fn teams(&self, world: World, processes: &[&Process]) -> Teams {
+        let Self { run, all, loading } = self;
+        let threads = processes.iter().flat_map(|process| &process.selected_threads);
+        let least = WORKING_SHARE * threads.map(|&thread| all[thread].cpu).fold(0.0, f64::max);
         let has_ranks = processes.iter().any(|process| process.record.rank.is_some());
         let teams = processes
-            .into_iter()
+            .iter()
             .filter(|process| process.record.rank.is_some() == has_ranks)
             .filter_map(|process| {
                 let threads = process.selected_threads.iter().map(|&thread| all[thread]);
@@ -87,7 +101,7 @@ impl Teams {
                 let members: Vec<_> = threads.filter(is_working).collect();
                 (!members.is_empty()).then_some(Team { rank: process.record.rank, members })
             });
-        let mut teams = Self { teams: teams.collect(), elapsed: 0.0 };
+        let mut teams = Teams { world, teams: teams.collect(), elapsed: 0.0 };
         let lives = || teams.members().map(|member| run.life_of(member.thread));
         let (start, end) =
             (lives().map(|life| life.start).min(), lives().map(|life| life.end).max());
@@ -100,6 +114,25 @@ impl Teams {
         teams.elapsed =
             (end.unwrap_or_default().since(start.unwrap_or_default()).seconds() - loading).max(0.0);
         teams
+    }
+}
+
+impl Teams {
+    /// Those of all selected worlds together.
+    pub(crate) fn of(run: &Run) -> Self {
+        Times::of(run).teams(run.no_world(), &run.selected_processes())
+    }
+
+    /// Those of each selected world that has any, with its own elapsed time. A run with no ranks has one entry.
+    pub(crate) fn of_each_world(run: &Run) -> Vec<Self> {
+        let (times, mut processes) = (Times::of(run), run.selected_processes());
+        if run.world_count < 2 {
+            return vec![times.teams(World::Only, &processes)];
+        }
+        processes.retain(|process| process.world != World::None);
+        let worlds = processes.chunk_by(|a, b| a.world == b.world);
+        let each = worlds.map(|processes| times.teams(processes[0].world, processes));
+        each.filter(|teams| !teams.teams.is_empty()).collect()
     }
 
     pub(crate) fn members(&self) -> impl Iterator<Item = &Member> + Clone {

@@ -47,6 +47,10 @@ pub struct Process {
     /// Its job.
     #[prost(message, optional, tag = "13")]
     pub job: Option<Job>,
+    /// Its launcher's name for its MPI_COMM_WORLD, which is the same on every node, if there is one.
+    /// A later launch may have the same name.
+    #[prost(string, tag = "14")]
+    pub launch: String,
 }
 
 /// A thread. A later record with the same id replaces it.

@@ -93,8 +93,9 @@ impl Run {
     /// The process that stands for the run, and its mappings: the lowest rank, or else the first process.
     pub fn principal(&self) -> Option<(&recording::Process, &[MemoryMap])> {
         let principals = self.processes.iter().filter(|process| process.record.is_principal);
-        let principal =
-            principals.min_by_key(|process| (process.record.rank.is_none(), process.record.rank));
+        let principal = principals.min_by_key(|process| {
+            (process.record.rank.is_none(), process.record.rank, process.world)
+        });
         principal
             .or(self.processes.first())
             .map(|process| (&process.record, process.maps.as_slice()))

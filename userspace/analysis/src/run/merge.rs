@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::Recorded;
 use super::{
-    Error, EventCount, Filter, Frame, Location, Module, Node, Process, Routine, Run, SampleCount,
-    Stack, Thread, WaitCount,
+    EventCount, Filter, Frame, Location, Module, Node, Process, Routine, Run, SampleCount, Stack,
+    Thread, WaitCount, World,
 };
 
 /// Several times what the profiler records. It bounds the work that one sample can cause.
@@ -67,6 +67,7 @@ impl Merger {
             run.processes.push(Process {
                 node,
                 record: record.clone(),
+                world: World::Only,
                 modules: Vec::new(),
                 maps: Vec::new(),
                 selected_threads: Vec::new(),
@@ -85,22 +86,14 @@ impl Merger {
             (record.id as usize == index).then_some(())?;
             let (process, count) =
                 (process_index(record.process)?, counts.entry(record.process).or_default());
-            let (number, owner, filter) = (*count, &mut run.processes[process], &run.filter);
-            *count += 1;
-            let is_selected = !owner.record.is_launcher
-                && (filter.ranks.is_empty()
-                    || owner.record.rank.is_some_and(|rank| filter.ranks.contains(&rank)))
-                && (filter.threads.is_empty()
-                    || filter.threads.contains(&number)
-                    || filter.threads.contains(&record.tid));
-            owner.selected_threads.extend(is_selected.then_some(run.threads.len()));
+            let number = std::mem::replace(count, *count + 1);
             let probe_cost_ns = probe_costs.get(&record.id).copied().unwrap_or(0);
             let paused_ns = pauses.get(&record.id).copied().unwrap_or(0);
             run.threads.push(Thread {
                 process,
                 number,
                 record,
-                is_selected,
+                is_selected: false,
                 probe_cost_ns,
                 paused_ns,
             });
@@ -147,29 +140,18 @@ impl Merger {
         for ((thread, stack, completeness), count) in samples {
             let ((thread, stack), ns) =
                 (indices(thread, stack)?, count * node.header.sample_period_ns);
-            run.samples.extend(run.threads[thread].is_selected.then_some(SampleCount {
-                thread,
-                stack,
-                completeness,
-                count,
-                ns,
-            }));
+            run.samples.push(SampleCount { thread, stack, completeness, count, ns });
         }
         for ((thread, stack, completeness, is_runnable), totals) in waits {
             let (thread, stack) = indices(thread, stack)?;
-            run.waits.extend(run.threads[thread].is_selected.then_some(WaitCount {
-                thread,
-                stack,
-                completeness,
-                is_runnable,
-                totals,
-            }));
+            run.waits.push(WaitCount { thread, stack, completeness, is_runnable, totals });
         }
         for ((thread, stack, event), weight) in events {
             let ((thread, stack), event) = (indices(thread, stack)?, event as usize);
-            let is_wanted = run.threads[thread].is_selected && event < node.perf_events.len();
+            let is_wanted = event < node.perf_events.len();
             run.counts.extend(is_wanted.then_some(EventCount {
                 node: run.nodes.len(),
+                thread,
                 event,
                 stack,
                 weight,
@@ -180,34 +162,8 @@ impl Merger {
         Some(())
     }
 
-    pub(super) fn finish(self) -> Result<Run, Error> {
-        let run = self.run;
-        let ranks = || run.processes.iter().filter_map(|process| process.record.rank);
-        let problem = if let Some(rank) =
-            run.filter.ranks.iter().find(|&&rank| !ranks().any(|known| known == rank))
-        {
-            match ranks().min().zip(ranks().max()) {
-                Some((first, last)) => {
-                    format!("the run has no rank {rank}; its ranks are between {first} and {last}")
-                }
-                None => "no process of the run has an MPI rank; leave out --rank".into(),
-            }
-        } else if !run.filter.threads.is_empty()
-            && !run.threads.iter().any(|thread| thread.is_selected)
-        {
-            "the run has no such thread; `--view categories` lists each thread's number and tid"
-                .into()
-        } else if run.duration() == Nanos(0) && run.filter.window() != Filter::default().window() {
-            let recorded =
-                run.nodes.iter().map(|node| Nanos(node.progress.time_ns)).max().unwrap_or_default();
-            format!(
-                "--from and --to leave no time; the run goes from 0 to {:.2} s",
-                recorded.seconds()
-            )
-        } else {
-            return Ok(run);
-        };
-        Err(Error::NothingSelected(problem))
+    pub(super) fn finish(self) -> Run {
+        self.run
     }
 
     fn module(&mut self, path: &str, build_id: &[u8]) -> usize {

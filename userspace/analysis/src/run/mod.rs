@@ -1,12 +1,15 @@
 //! The recordings of one run, one per node, merged into one set of tables.
 
 mod access;
+mod launches;
 mod limits;
 mod locate;
 mod merge;
 mod node;
 mod routines;
+mod selection;
 mod source;
+mod world;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,6 +28,7 @@ pub use access::{Sampled, Task};
 pub(crate) use routines::Routine;
 use source::Source;
 pub use source::Watcher;
+pub use world::World;
 
 /// Why a run cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +63,8 @@ pub enum Error {
 /// The part of a run to report on.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    /// Only the MPI worlds with these numbers, unless empty.
+    pub worlds: Vec<u32>,
     /// Only these ranks, unless empty.
     pub ranks: Vec<u32>,
     /// Only the threads with these numbers or tids, unless empty.
@@ -101,6 +107,8 @@ pub struct Run {
     pub(crate) stacks: Vec<Stack>,
     pub(crate) processes: Vec<Process>,
     pub(crate) threads: Vec<Thread>,
+    /// How many MPI worlds it has, whatever the filter.
+    pub(crate) world_count: usize,
     pub(crate) functions: Vec<recording::Function>,
     /// Of the selected threads only.
     pub(crate) samples: Vec<SampleCount>,
@@ -199,10 +207,26 @@ pub(crate) struct Stack {
 pub(crate) struct Process {
     pub(crate) node: usize,
     pub(crate) record: recording::Process,
+    pub(crate) world: World,
     pub(crate) modules: Vec<usize>,
     pub(crate) maps: Vec<MemoryMap>,
     /// Its threads that the filter selects, in order. A launcher has none.
     pub(crate) selected_threads: Vec<usize>,
+}
+
+impl Process {
+    /// Sorts by world and rank, with the processes that have no rank last.
+    pub(crate) fn order(&self) -> (World, bool, Option<u32>) {
+        (self.world, self.record.rank.is_none(), self.record.rank)
+    }
+
+    /// `rank 3`, `rank 3 of world 1` or `process 1234`.
+    pub(crate) fn title(&self) -> String {
+        match self.record.rank {
+            Some(rank) => format!("rank {rank}{}", self.world.suffix()),
+            None => format!("process {}", self.record.pid),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -242,6 +266,7 @@ pub(crate) struct WaitCount {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct EventCount {
     pub(crate) node: usize,
+    thread: usize,
     /// An index of the node's events.
     pub(crate) event: usize,
     pub(crate) stack: Option<u32>,
@@ -291,7 +316,9 @@ impl Run {
             work.admit(&recorded).ok_or_else(|| Error::TooMuchWork(path.clone()))?;
             merger.add(recorded).ok_or(Error::Inconsistent(path))?;
         }
-        let mut run = merger.finish()?;
+        let mut run = merger.finish();
+        launches::assign_worlds(&mut run);
+        selection::apply(&mut run)?;
         openmp::place_workers(&mut run)?;
         Ok(run)
     }
@@ -326,11 +353,11 @@ impl Run {
         self.nodes.iter().any(|node| node.header.probe_sets.iter().any(|name| name == set))
     }
 
-    /// The processes that have a selected thread, by rank and then by start.
+    /// The processes that have a selected thread, by world, rank and start.
     pub(crate) fn selected_processes(&self) -> Vec<&Process> {
         let mut processes: Vec<_> =
             self.processes.iter().filter(|process| !process.selected_threads.is_empty()).collect();
-        processes.sort_by_key(|process| (process.record.rank.is_none(), process.record.rank));
+        processes.sort_by_key(|process| process.order());
         processes
     }
 

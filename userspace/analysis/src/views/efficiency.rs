@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Table;
 use crate::teams::{Member, Teams};
-use crate::{Run, notes};
+use crate::{Run, World, notes};
 
 /// A smaller share of the time is not worth a row or a note.
 const NOTABLE: f64 = 0.05;
@@ -12,6 +12,9 @@ const NOTABLE: f64 = 0.05;
 /// One efficiency.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// The MPI world that it is of.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// Its name.
     pub metric: &'static str,
     /// From 0 to 1.
@@ -22,20 +25,29 @@ pub struct Row {
     pub meaning: &'static str,
 }
 
-/// In pre-order. A hybrid run has two trees: by cause, and by runtime.
+/// For each MPI world, in pre-order. A hybrid run has two trees: by cause, and by runtime.
 pub fn compute(run: &Run) -> Table<Row> {
-    of_teams(run, &Teams::of(run))
+    of_worlds(run, &Teams::of_each_world(run))
 }
 
 pub(crate) fn of_teams(run: &Run, teams: &Teams) -> Table<Row> {
-    let mut table = Table::of_samples("efficiency", run, hierarchy(teams));
+    of_worlds(run, std::slice::from_ref(teams))
+}
+
+fn of_worlds(run: &Run, worlds: &[Teams]) -> Table<Row> {
+    let mut table =
+        Table::of_samples("efficiency", run, worlds.iter().flat_map(hierarchy).collect());
     table.notes.extend(notes::waiting(run));
+    let members = || worlds.iter().flat_map(Teams::members);
     table.notes.push(format!(
-        "These are estimates from the samples and waits of {} working threads over {:.2} s.",
-        teams.members().count(),
-        teams.elapsed
+        "These are estimates from the samples and waits of {} working threads{}.",
+        members().count(),
+        match worlds {
+            [teams] => format!(" over {:.2} s", teams.elapsed),
+            _ => format!(" in {} worlds, each over its own time", worlds.len()),
+        }
     ));
-    let sum = |field: fn(&Member) -> f64| teams.members().map(field).sum::<f64>();
+    let sum = |field: fn(&Member) -> f64| members().map(field).sum::<f64>();
     table.notes.extend((sum(|member| member.delayed) > NOTABLE * sum(Member::outside)).then(
         || {
             format!(
@@ -75,6 +87,7 @@ fn hierarchy(teams: &Teams) -> Vec<Row> {
     let openmp = [0, 1, 2].map(|index| whole[index] / mpi[index]);
 
     let row = |depth, metric, value: f64, meaning| Row {
+        world: teams.world,
         metric,
         value: Some(value).filter(|value| value.is_finite()),
         depth,
@@ -141,7 +154,11 @@ mod tests {
                 ],
             }
         };
-        let rows = hierarchy(&Teams { teams: vec![team(8.0), team(6.0)], elapsed: 10.0 });
+        let rows = hierarchy(&Teams {
+            teams: vec![team(8.0), team(6.0)],
+            elapsed: 10.0,
+            ..Teams::default()
+        });
         let values: Vec<_> =
             rows.iter().filter_map(|row| Some((row.value? * 1000.0).round())).collect();
         assert_eq!(values, [600.0, 750.0, 800.0, 700.0, 875.0, 800.0, 857.0, 857.0, 1000.0]);

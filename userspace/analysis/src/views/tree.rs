@@ -8,11 +8,14 @@ use serde::Serialize;
 use super::{Table, Traced};
 use crate::calls::{Completed, Paths};
 use crate::statistics::Statistics;
-use crate::{Error, Run, calls, notes};
+use crate::{Error, Run, World, calls, notes};
 
 /// The calls of one function under one chain of callers. At depth 0 it is the thread's life.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// The MPI world of its process.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// The rank of its process.
     pub rank: Option<u32>,
     /// The thread's number in its process.
@@ -91,13 +94,7 @@ fn table(run: &Run, named: &Paths, totals: &Totals) -> Table<Row> {
     let mut roots: Vec<_> = (0..run.threads.len())
         .filter(|&thread| run.threads[thread].number == 0 || children.contains_key(&Err(thread)))
         .collect();
-    roots.sort_by_key(|&thread| {
-        (
-            run.process_of(thread).record.rank.is_none(),
-            run.process_of(thread).record.rank,
-            run.threads[thread].process,
-        )
-    });
+    roots.sort_by_key(|&thread| (run.process_of(thread).order(), run.threads[thread].process));
     let (mut rows, shed) = (Vec::new(), notes::shed(run));
     let mut pending: Vec<Result<usize, usize>> = roots.into_iter().rev().map(Err).collect();
     while let Some(node) = pending.pop() {
@@ -120,6 +117,7 @@ fn table(run: &Run, named: &Paths, totals: &Totals) -> Table<Row> {
             .get(&*name)
             .and_then(|shed| shed.iter().find(|(shed_in, _)| std::ptr::eq(*shed_in, process)));
         rows.push(Row {
+            world: process.world,
             rank: process.record.rank,
             thread: thread.number,
             depth: node.map_or(0, |path| paths[path].depth),

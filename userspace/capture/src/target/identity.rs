@@ -1,5 +1,7 @@
 //! What a process is to its job: a rank, a launcher, or neither.
 
+mod rank;
+
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -7,18 +9,6 @@ use bprof_recording::Process;
 
 use super::job::Jobs;
 use crate::{KnownSecrets, proc, redact_arguments, redact_variable};
-
-/// The variables that hold the rank and the number of ranks. Slurm's are last, because all the
-/// ranks that mpirun starts inside a job step inherit the same ones.
-const RANK_VARIABLES: [(&str, &[&str]); 7] = [
-    ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
-    ("PMI_RANK", &["PMI_SIZE"]),
-    ("PMI_ID", &["PMI_SIZE"]),
-    ("PMIX_RANK", &["SLURM_STEP_NUM_TASKS"]),
-    ("PALS_RANKID", &[]),
-    ("FLUX_TASK_RANK", &["FLUX_JOB_SIZE"]),
-    ("SLURM_PROCID", &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]),
-];
 
 /// Names up to the first dot, so that `mpirun.openmpi` and `mpiexec.hydra` count.
 const LAUNCHERS: &[&str] = &[
@@ -80,6 +70,8 @@ impl Describer {
         if proc::status(process.pid).is_some_and(|status| Some(status.euid) != process.uid) {
             strings = Default::default();
         }
+        process.launch =
+            rank::inherited_launch(process.parent_pid, &strings[1]).unwrap_or_default();
         self.describe(process, &name, &strings[0], &strings[1]);
     }
 
@@ -106,8 +98,9 @@ impl Describer {
         arguments: &[OsString],
         environment: &[OsString],
     ) {
-        identify(process, task_name, arguments, environment);
+        identify(process, task_name, arguments);
         self.jobs.identify(process, environment);
+        rank::identify(process, arguments, environment);
         if let Some(rank) = process.rank
             && self.lowest_rank.is_none_or(|(lowest, _)| rank < lowest)
         {
@@ -137,25 +130,18 @@ pub(super) fn is_runtime_variable(entry: &str) -> bool {
         || ["OMP_", "GOMP_", "KMP_"].iter().any(|start| name.starts_with(start))
 }
 
-fn identify(
-    process: &mut Process,
-    task_name: &str,
-    arguments: &[OsString],
-    environment: &[OsString],
-) {
+fn identify(process: &mut Process, task_name: &str, arguments: &[OsString]) {
     process.name = full_name(task_name, arguments);
     process.arguments = arguments
         .iter()
         .take(MAX_ARGUMENTS)
         .map(|text| text.to_string_lossy().into_owned())
         .collect();
-    process.is_launcher = LAUNCHERS.contains(&process.name.split('.').next().unwrap_or_default());
+    process.is_launcher = is_launcher(&process.name);
+}
 
-    let number = |name: &str| proc::value_in(environment, name)?.parse().ok();
-    let found = RANK_VARIABLES.iter().find_map(|(rank, sizes)| Some((number(rank)?, *sizes)));
-    let found = found.filter(|_| !process.is_launcher);
-    process.rank = found.map(|(rank, _)| rank);
-    process.world_size = found.and_then(|(_, sizes)| sizes.iter().find_map(|size| number(size)));
+fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.contains(&name.split('.').next().unwrap_or_default())
 }
 
 /// Completes a task name that was cut, from the program or the script on the command line.
@@ -173,7 +159,12 @@ mod tests {
     fn described(task_name: &str, program: &str, environment: &[&str]) -> Process {
         let mut process = Process::default();
         let environment: Vec<OsString> = environment.iter().map(Into::into).collect();
-        identify(&mut process, task_name, &[program.into()], &environment);
+        Describer::for_identity().describe(
+            &mut process,
+            task_name,
+            &[program.into()],
+            &environment,
+        );
         process
     }
 
@@ -184,6 +175,21 @@ mod tests {
         let process = described("app", "./app", &["SLURM_NTASKS=4", "SLURM_PROCID=2"]);
         assert_eq!((process.rank, process.world_size), (Some(2), Some(4)));
         assert_eq!(described("app", "./app", &["PMI_RANK=three"]).rank, None);
+    }
+
+    #[test]
+    fn only_a_task_of_srun_has_slurms_rank() {
+        let in_job = |more: &[&str]| {
+            let common = ["SLURM_JOB_ID=7", "SLURM_PROCID=0", "SLURM_NTASKS=4"];
+            let process = described("sh", "sh", &[&common, more].concat());
+            (process.rank, process.launch)
+        };
+        assert_eq!(in_job(&[]), (None, "".into()));
+        assert_eq!(in_job(&["SLURM_STEP_ID=4294967290", "SLURM_STEP_NUM_TASKS=1"]).0, None);
+        let task = in_job(&["SLURM_STEP_ID=2", "SLURM_STEP_NUM_TASKS=4"]);
+        assert_eq!(task, (Some(0), "step 7.2".into()));
+        let of_mpirun = in_job(&["OMPI_COMM_WORLD_RANK=0", "PMIX_NAMESPACE=99"]);
+        assert_eq!(of_mpirun, (Some(0), "99".into()));
     }
 
     #[test]

@@ -259,15 +259,15 @@ impl<'a> Tasks<'a> {
         environment: &[OsString],
     ) {
         let Some(live) = self.processes.get(&pid) else { return };
-        let Process { id, parent_pid, uid, ref job, .. } = live.record;
+        let Process { id, parent_pid, uid, ref job, ref launch, .. } = live.record;
         // The new program stands for the run if the one before it did, whoever ran that.
         for earlier in live.records().filter(|record| record.is_principal && record.id != id) {
             self.describer.replace_principal(earlier.id, id);
             let earlier = Process { is_principal: false, ..earlier.clone() };
             self.sink.lock().records().processes.push(earlier);
         }
-        let mut process =
-            Process { id, pid, parent_pid, uid, job: job.clone(), ..Process::default() };
+        let (job, launch) = (job.clone(), launch.clone());
+        let mut process = Process { id, pid, parent_pid, uid, job, launch, ..Process::default() };
         self.describer.describe(&mut process, &name, arguments, environment);
         self.set_process(process, Vec::new(), false);
         if self.threads.get(&pid).is_some_and(|main| main.record.name != name) {

@@ -133,6 +133,9 @@ pub struct Selection {
     /// The output folder of a run, or one for each of its nodes
     #[arg(required = true, value_name = "DIR")]
     pub folders: Vec<PathBuf>,
+    /// Only these MPI worlds, if the run has several launches; `--view worlds` lists them
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub world: Vec<u32>,
     /// Only these MPI ranks
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub rank: Vec<u32>,
@@ -216,6 +219,7 @@ impl Period {
 impl Selection {
     pub fn open(&self, progress: &Progress) -> Result<Run, bprof_analysis::Error> {
         let filter = Filter {
+            worlds: self.world.clone(),
             ranks: self.rank.clone(),
             threads: self.thread.clone(),
             ..self.period.filter()
