@@ -4,11 +4,14 @@ use serde::Serialize;
 
 use super::{Table, Traced};
 use crate::mpi::Ledger;
-use crate::{Error, Run, notes};
+use crate::{Error, Run, World, notes};
 
 /// One rank's calls of one function.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// The rank's MPI world.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// The rank, if its launcher gave it one.
     pub rank: Option<u32>,
     /// The function.
@@ -30,6 +33,9 @@ pub struct Row {
 /// The point-to-point messages from one rank of MPI_COMM_WORLD to another.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Pair {
+    /// The MPI world of both ranks.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// The sender.
     pub from: u32,
     /// The receiver.
@@ -58,6 +64,7 @@ pub fn of(traced: &Traced<'_>) -> (Table<Row>, Table<Pair>) {
 fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
     let shed = notes::shed(run);
     let rows = ledger.calls.iter().map(|(&(rank, call), (totals, bytes))| Row {
+        world: run.no_world(),
         rank,
         call: call.into(),
         count: totals.count,
@@ -84,6 +91,7 @@ fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
 
 fn matrix(run: &Run, Ledger { pairs, unplaced, .. }: &Ledger<'_>) -> Table<Pair> {
     let rows = pairs.iter().map(|(&(from, to), &(messages, bytes))| Pair {
+        world: run.no_world(),
         from,
         to,
         messages,
