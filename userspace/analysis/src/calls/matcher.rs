@@ -110,6 +110,8 @@ impl Matcher {
                 let whole = self.open.iter_mut().rev().take_while(|call| !call.is_partial);
                 whole.for_each(|call| call.is_partial = true);
                 self.give_up_set_aside(0, scopes, done);
+                // The calls that ended unseen were last known to be running before the gap.
+                return;
             }
         }
         self.last_event = event.time;
@@ -281,6 +283,8 @@ impl Matcher {
                     end: end.max(call.start),
                     is_partial: call.is_partial || exit_values.is_none(),
                     team: None,
+                    earlier: Nanos(0),
+                    is_continued: false,
                     entry_values: &call.values,
                     exit_values: exit_values.unwrap_or_default(),
                 },

@@ -8,7 +8,7 @@ mod values;
 use std::ops::Range;
 
 use bprof_recording::{Calls, Nanos, NoticeKind, Ticket};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::openmp::Scopes;
 use crate::{Error, Run};
@@ -30,6 +30,9 @@ pub(crate) struct Completed<'a> {
     pub(crate) is_partial: bool,
     /// For a parallel region or an implicit task, its team.
     pub(crate) team: Option<u64>,
+    /// For a part of an untied task: the time of its earlier parts, and whether a later part follows.
+    pub(crate) earlier: Nanos,
+    pub(crate) is_continued: bool,
     pub(crate) entry_values: &'a [i64],
     pub(crate) exit_values: &'a [i64],
 }
@@ -52,6 +55,8 @@ impl Completed<'_> {
             end,
             is_partial,
             team: None,
+            earlier: Nanos(0),
+            is_continued: false,
             entry_values: &[],
             exit_values: &[],
         }
@@ -111,8 +116,6 @@ pub(crate) fn replay_unfiltered<'a>(
         };
         let mut matchers: Vec<_> =
             node.threads.clone().map(|thread| Matcher::new(thread, history(thread))).collect();
-        let has_teams =
-            run.functions[node.functions.clone()].iter().any(|function| !function.role.is_empty());
         node.each_chunk(|chunk| {
             // A selected thread's team may have threads that are not.
             let is_needed = |calls: &&Calls| {
@@ -125,7 +128,10 @@ pub(crate) fn replay_unfiltered<'a>(
                 .filter(is_needed)
                 .flat_map(|calls| calls.iter().map(|event| (calls.thread as usize, event)));
             let mut events: Vec<_> = events.collect();
-            if has_teams {
+            // Threads share OpenMP's teams, MPI's requests and a GPU's streams.
+            let mut threads = chunk.calls.iter().filter_map(|calls| node.thread(calls.thread));
+            let mut processes = FxHashSet::default();
+            if !threads.all(|thread| processes.insert(run.threads[thread].process)) {
                 events.sort_by_key(|(_, event)| event.time);
             }
             for (thread, event) in events {
