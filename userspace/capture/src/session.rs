@@ -306,9 +306,9 @@ impl Session<'_> {
             has_loops: self.options.loops,
             clock: self.options.clock.clone().or_else(crate::machine::clock),
             samples_cpus: drain.timers.are_on_cpus,
-            is_part: false,
             node: self.options.node.clone(),
             probe_sets: sets.into_iter().map(String::from).collect(),
+            ..Header::default()
         });
     }
 
