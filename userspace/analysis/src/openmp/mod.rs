@@ -5,9 +5,12 @@ mod measures;
 mod regions;
 mod sampled;
 mod scopes;
+mod survey;
 
 pub(crate) use construct::{Construct, Role};
 pub(crate) use measures::{Measures, Share, ThreadMeasures};
 pub(crate) use regions::Region;
 pub(crate) use sampled::{Estimate, place_workers};
 pub(crate) use scopes::Scopes;
+#[allow(unused_imports)]
+pub(crate) use survey::Survey;

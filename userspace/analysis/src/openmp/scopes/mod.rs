@@ -4,6 +4,7 @@
 //! task hangs under another thread's scope, and ends only when that thread leaves the region. So the
 //! events of a process must come in order of time.
 
+mod losses;
 mod ranges;
 mod teams;
 

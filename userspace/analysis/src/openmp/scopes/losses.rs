@@ -1,0 +1,27 @@
+//! Recovering from lost events.
+
+use bprof_recording::Nanos;
+
+use super::Scopes;
+
+impl Scopes<'_> {
+    /// Ends, as partial, whatever a thread is in that lies between calls, since the call that ends
+    /// it may be among those that were lost after `last_seen`. What encloses an open call stays.
+    #[allow(dead_code)]
+    pub(crate) fn lost(&mut self, thread: usize, last_seen: Nanos) {
+        while let Some(&scope) = self.top(thread).filter(|scope| self.lies_between_calls(scope)) {
+            if scope.token == 0 {
+                self.close_from(thread, self.stacks[thread].scopes.len() - 1, last_seen, true);
+            } else {
+                self.stacks[thread].ranges.pop_if(|range| *range == scope.token);
+                self.leave(thread, scope.token, last_seen, None);
+            }
+        }
+    }
+
+    fn lies_between_calls(&self, scope: &super::Scope) -> bool {
+        scope.token == 0
+            || scope.is_range
+            || self.roles[scope.function] == Some(super::Role::Serialized)
+    }
+}
