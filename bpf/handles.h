@@ -71,16 +71,17 @@ __noinline int find_handle(struct thread *thread, enum value_type type, u64 hand
 }
 
 /* A freed handle is reused at once, so the size is read on every call. */
-static __always_inline s64 datatype_size(struct thread *thread, u64 handle)
+static __always_inline s64 datatype_size(struct thread *thread, u64 handle, enum operand_width width)
 {
 	u32 file = thread->file;
 	u64 *offset = bpf_map_lookup_elem(&size_offsets, &file), size;
 	struct handle found = {};
 
 	/* The MPICH ABI puts a predefined type's size in its handle. */
-	if (!offset && handle >> 24 == 0x4c)
+	if (width == WIDTH_UINT && handle >> 24 == 0x4c)
 		return handle >> 8 & 0xff;
-	if (offset)
+	/* In the standard ABI, predefined handles are small numbers and the others are pointers. */
+	if (offset && handle >= PAGE_SIZE)
 		found.size_address = handle + *offset;
 	else
 		find_handle(thread, VALUE_DATATYPE, handle, &found);
@@ -89,8 +90,12 @@ static __always_inline s64 datatype_size(struct thread *thread, u64 handle)
 	return read_user_word(found.size_address, &size) ? size : UNKNOWN_VALUE;
 }
 
+static __always_inline void await_last_answer(struct thread *thread)
+{
+}
+
 /* Makes user space discard whatever it is still finding out about a handle that is being freed. */
-static __always_inline void forget_handle(enum value_type type, u64 handle)
+static __always_inline void forget_handle(struct thread *thread, enum value_type type, u64 handle)
 {
 	struct handle_key key = key_of(type, handle);
 	struct handle *known = bpf_map_lookup_elem(&handles, &key);

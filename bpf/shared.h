@@ -167,6 +167,11 @@ struct handle {
 	u64 size_address; /* Where a datatype's size is. */
 	s32 size; /* Of a communicator: of its remote group, if it has one. */
 	s32 rank;
+	s32 local_size;
+	u32 is_inter;
+	s32 out_degree; /* How many neighbours it has to send to. It is -1 with no known topology. */
+	u32 unused;
+	u64 null_neighbours; /* A bit for each of those that is MPI_PROC_NULL. Only the first 64 can be. */
 };
 
 struct handle_event {
@@ -191,6 +196,7 @@ struct thread_state {
 };
 
 struct process {
+	u64 unreported_exec_at; /* When it ran an exec whose event was lost, or 0. */
 	u64 code_pages;
 	u16 is_ours; /* A command that we launch runs our own program until its exec. */
 	u16 is_command; /* Whether this is the first program of the command that we launched. */
@@ -203,6 +209,7 @@ struct process {
 enum interest {
 	INTEREST_UNKNOWN,
 	INTEREST_NONE,
+	INTEREST_ASK, /* It depends on what the file exports. */
 	INTEREST_IF_PAUSED, /* It has probes, which are no reason to pause a process by themselves. */
 	INTEREST_PAUSE,
 };
@@ -276,6 +283,7 @@ enum operand_source {
 	/* Below these are the arguments, by number. */
 	SOURCE_RESULT = 32,
 	SOURCE_RETURN_ADDRESS,
+	SOURCE_R11,
 	SOURCE_NONE,
 };
 
@@ -298,6 +306,7 @@ enum value_type {
 	VALUE_COMMUNICATOR, /* Sent as a ticket. */
 	VALUE_FREED_DATATYPE,
 	VALUE_FREED_COMMUNICATOR,
+	VALUE_FREED_ALL, /* The call ends every handle. */
 	VALUE_SUM, /* Over an array with an item for each rank of the communicator. */
 	VALUE_OWN, /* This rank's item of such an array. */
 	VALUE_REGION, /* The address of a function that is to be probed too, sent as a frame. */
@@ -307,6 +316,7 @@ enum value_type {
 	VALUE_TEXT, /* A pointer to a string, sent as a ticket. */
 	VALUE_NAMED, /* A handle that its library can name, sent as a ticket. */
 	VALUE_RETURN_SITE, /* Never read from a call: a return address that needs a probe. */
+	VALUE_LIBRARY, /* Nor is this: the descriptor of a file that is being mapped for the first time. */
 };
 
 struct value {

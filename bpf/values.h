@@ -33,6 +33,8 @@ static __always_inline long operand_value(struct thread *thread, struct operand 
 	barrier_var(source);
 	if (source == SOURCE_RESULT)
 		word = thread->result;
+	else if (source == SOURCE_R11)
+		word = thread->registers[11];
 	else if (source == SOURCE_NONE || !has_entry)
 		return UNKNOWN_VALUE;
 	else if (source == SOURCE_RETURN_ADDRESS)
@@ -201,16 +203,19 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 	case VALUE_FILE:
 		return path_ticket(raw);
 	case VALUE_DATATYPE:
-		return datatype_size(thread, raw);
+		return datatype_size(thread, raw, value->operand.width);
 	case VALUE_COMMUNICATOR:
 	case VALUE_NAMED:
 		find_handle(thread, value->type, raw, &found);
 		return UNKNOWN_VALUE + found.ticket;
 	case VALUE_FREED_DATATYPE:
-		forget_handle(VALUE_DATATYPE, raw);
+		forget_handle(thread, VALUE_DATATYPE, raw);
 		return 0;
 	case VALUE_FREED_COMMUNICATOR:
-		forget_handle(VALUE_COMMUNICATOR, raw);
+		forget_handle(thread, VALUE_COMMUNICATOR, raw);
+		return 0;
+	case VALUE_FREED_ALL:
+		await_last_answer(thread);
 		return 0;
 	case VALUE_SUM:
 	case VALUE_OWN:

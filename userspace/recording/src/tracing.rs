@@ -68,4 +68,20 @@ pub struct Ticket {
     /// For another communicator, each peer's rank in MPI_COMM_WORLD, or a negative number.
     #[prost(sint32, repeated, tag = "5")]
     pub world_ranks: Vec<i32>,
+    /// The context id that a communicator's messages carry. Its duplicates have others, but
+    /// communicators with no member in common may share one, and it is used again after a free.
+    #[prost(uint64, optional, tag = "6")]
+    pub context: Option<u64>,
+    /// The context id that its receives match. Only MPICH's intercommunicators have two that differ.
+    #[prost(uint64, optional, tag = "7")]
+    pub receive_context: Option<u64>,
+    /// The size of its local group.
+    #[prost(uint32, optional, tag = "8")]
+    pub local_size: Option<u32>,
+    /// Whether it is an intercommunicator. This is known if `local_size` is.
+    #[prost(bool, tag = "9")]
+    pub is_inter: bool,
+    /// If it has a topology, the number of neighbours that this rank sends to, MPI_PROC_NULL left out.
+    #[prost(uint32, optional, tag = "10")]
+    pub neighbours: Option<u32>,
 }

@@ -1,9 +1,11 @@
 //! Finds the functions of one file that the probe sets ask for.
 
+use std::cell::LazyCell;
+
 use bprof_binary::{Address, Symbol, SymbolKind, demangle, x86};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::set::{Found, ProbeSet};
+use super::set::{Define, Found, ProbeSet};
 use super::spellings::{Naming, hint, rank, symbols};
 use super::value::Reading;
 use crate::files::Module;
@@ -19,6 +21,9 @@ pub(super) struct Match {
     pub(super) role: String,
     /// Whether a value pointed at it, as opposed to its having a symbol that matches.
     pub(super) is_body: bool,
+    /// Whether it is left out in a process that has a match of its set which is no fallback.
+    pub(super) is_fallback: bool,
+    pub(super) only_if_imported: bool,
     /// At the entry and at the exit.
     pub(super) readings: [Reading; 2],
 }
@@ -29,11 +34,14 @@ pub(super) fn find(
     module: &Module,
     is_executable: bool,
 ) -> (Vec<Match>, Vec<usize>) {
-    let sets: Vec<_> = sets
-        .iter()
-        .enumerate()
-        .filter(|(_, set)| set.applies_to(&module.path, is_executable))
-        .collect();
+    let dynamic = LazyCell::new(|| {
+        module.binary.as_ref().and_then(|binary| binary.dynamic_symbols().ok()).unwrap_or_default()
+    });
+    let applies = |set: &ProbeSet| {
+        set.applies_to(&module.path, is_executable)
+            || (!set.exports.is_empty() && set.is_exported_by(&dynamic))
+    };
+    let sets: Vec<_> = sets.iter().enumerate().filter(|(_, set)| applies(set)).collect();
     let Some(binary) = module.binary.as_ref().filter(|_| !sets.is_empty()) else {
         return Default::default();
     };
@@ -41,9 +49,12 @@ pub(super) fn find(
     let naming = Naming::of(&symbols);
     let (mut matches, mut matched_sets, mut taken) = (Vec::new(), Vec::new(), FxHashSet::default());
     for (index, set) in sets {
-        let markers = set.defines.iter().filter_map(|define| define.library_has.as_deref());
-        let markers: Vec<_> =
-            markers.filter(|&marker| symbols.iter().any(|symbol| symbol.name == marker)).collect();
+        let markers: FxHashSet<_> = set.defines.iter().flat_map(Define::markers).collect();
+        let imports = if markers.is_empty() { &[] } else { dynamic.as_slice() };
+        let names = symbols.iter().chain(imports).map(|symbol| symbol.name.as_str());
+        let present: FxHashSet<_> = names.filter(|&name| markers.contains(name)).collect();
+        let has = |marker: &str| present.contains(marker);
+        let is_fallback = set.is_fallback(&has);
         let is_excluded = |symbol: &&Symbol| {
             set.exclude.matches(symbol.name.strip_prefix(&set.strip_prefix).unwrap_or(&symbol.name))
         };
@@ -71,9 +82,7 @@ pub(super) fn find(
                     .and_then(|name| name.strip_prefix(&set.strip_prefix))
                     .unwrap_or(&symbol.name),
             );
-            let readings = set
-                .readings(&set.functions[entry], &name, &|marker| markers.contains(&marker))
-                .unwrap_or_default();
+            let readings = set.readings(&set.functions[entry], &name, &has).unwrap_or_default();
             let addresses = if symbol.kind == SymbolKind::Resolver {
                 x86::implementations(binary, symbol)
             } else {
@@ -89,6 +98,8 @@ pub(super) fn find(
                     aliases: aliases.get(&symbol.address).cloned().unwrap_or_default(),
                     role: set.functions[entry].role.clone(),
                     is_body: false,
+                    is_fallback,
+                    only_if_imported: set.functions[entry].only_if_imported,
                     readings: readings.clone(),
                 });
             }
@@ -121,6 +132,8 @@ pub(super) fn body(
             aliases: Vec::new(),
             role: functions.role.clone(),
             is_body: true,
+            is_fallback: false,
+            only_if_imported: false,
             readings,
         })
     })

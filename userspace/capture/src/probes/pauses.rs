@@ -27,7 +27,7 @@ pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> 
     };
     let mut interests = Vec::new();
     for set in sets {
-        for pattern in set.libraries.texts().chain(set.libraries.is_empty().then(String::new)) {
+        for pattern in set.libraries.texts().chain(set.names_no_library().then(String::new)) {
             match prefix(pattern) {
                 Some(prefix) => interests.push((prefix, interest_of(set))),
                 None if set.pauses() => return None,

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use bprof_binary::{Symbol, SymbolKind};
 use serde::Deserialize;
 
 use super::pattern::Patterns;
@@ -31,9 +32,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct ProbeSet {
     #[serde(default)]
     pub(super) name: String,
-    /// File names, or paths. None means every file but the dynamic loader.
+    /// File names, or paths. With neither these nor `exports`, it is every file but the dynamic loader.
     #[serde(default)]
     pub(super) libraries: Patterns,
+    /// A file that exports any of these symbols is one of the libraries, whatever its name.
+    #[serde(default)]
+    pub(super) exports: Patterns,
     /// Whether the library may be linked into the executable.
     #[serde(default, rename = "static")]
     pub(super) may_be_static: bool,
@@ -62,12 +66,30 @@ pub struct ProbeSet {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Define {
-    /// It applies only to a library with this symbol.
-    pub(super) library_has: Option<String>,
+    /// It applies only to a library that defines or imports all these symbols, and none of the next.
+    #[serde(default)]
+    library_has: Patterns,
+    #[serde(default)]
+    library_lacks: Patterns,
+    /// Whether such a library goes untraced in a process that has another library of the set.
+    #[serde(default)]
+    is_fallback: bool,
     /// It applies only to these functions, if any are given.
     #[serde(default)]
     functions: Patterns,
     words: BTreeMap<String, String>,
+}
+
+impl Define {
+    /// The symbols that decide whether it applies to a library.
+    pub(super) fn markers(&self) -> impl Iterator<Item = String> {
+        self.library_has.texts().chain(self.library_lacks.texts())
+    }
+
+    fn applies_to_library(&self, has: &dyn Fn(&str) -> bool) -> bool {
+        self.library_has.texts().all(|symbol| has(&symbol))
+            && !self.library_lacks.texts().any(|symbol| has(&symbol))
+    }
 }
 
 /// Functions that are given the address of a function to probe.
@@ -92,6 +114,9 @@ pub(super) struct Functions {
     /// The libraries that call them only from the functions of `passed_to`, or from a thread's first.
     #[serde(default)]
     pub(super) called_directly_by: Patterns,
+    /// They get probes only in a process that imports them, as the library's own calls cost too much.
+    #[serde(default)]
+    pub(super) only_if_imported: bool,
     #[serde(default)]
     pub(super) role: String,
     #[serde(default)]
@@ -185,7 +210,9 @@ impl ProbeSet {
             some(self.functions.iter().flat_map(|functions| functions.symbols.texts()).collect());
         format!(
             "{symbols} in {}",
-            if self.libraries.is_empty() {
+            if !self.exports.is_empty() {
+                format!("any library that exports {}", some(self.exports.texts().collect()))
+            } else if self.libraries.is_empty() {
                 "any file".into()
             } else {
                 some(self.libraries.texts().collect())
@@ -197,11 +224,27 @@ impl ProbeSet {
         self.pause != Some(false)
     }
 
-    /// Whether the set is to be looked for in the file at `path`.
+    /// Whether it is for every file.
+    pub(super) fn names_no_library(&self) -> bool {
+        self.libraries.is_empty() && self.exports.is_empty()
+    }
+
+    /// Whether a file with these dynamic symbols is one of its libraries by what it exports.
+    pub(super) fn is_exported_by(&self, symbols: &[Symbol]) -> bool {
+        let mut exports = symbols.iter().filter(|symbol| symbol.kind != SymbolKind::Import);
+        !self.exports.is_empty() && exports.any(|symbol| self.exports.matches(&symbol.name))
+    }
+
+    /// Whether a library with the symbols that `has` accepts is traced only for want of another.
+    pub(super) fn is_fallback(&self, has: &dyn Fn(&str) -> bool) -> bool {
+        self.defines.iter().any(|define| define.is_fallback && define.applies_to_library(has))
+    }
+
+    /// Whether the set is to be looked for in the file at `path`, whatever that exports.
     pub(super) fn applies_to(&self, path: &Path, is_executable: bool) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         (is_executable && self.may_be_static)
-            || (self.libraries.is_empty() && !name.starts_with("ld-"))
+            || (self.names_no_library() && !name.starts_with("ld-"))
             || self.libraries.matches(&name)
             || self.libraries.matches(&path.to_string_lossy())
     }
@@ -214,12 +257,11 @@ impl ProbeSet {
         has: &dyn Fn(&str) -> bool,
     ) -> Result<[Reading; 2], Mistake> {
         let applies = |define: &&Define| {
-            define.library_has.as_deref().is_none_or(has)
+            define.applies_to_library(has)
                 && (define.functions.is_empty() || define.functions.matches(function))
         };
-        let word = |word: &str| {
-            self.defines.iter().filter(applies).find_map(|define| define.words.get(word).cloned())
-        };
+        let defines: Vec<_> = self.defines.iter().filter(applies).collect();
+        let word = |word: &str| defines.iter().find_map(|define| define.words.get(word).cloned());
         let entry =
             Reading::compile(&functions.entry, functions.entry_items.as_ref(), false, &word)?;
         Ok([entry, Reading::compile(&functions.exit, functions.exit_items.as_ref(), true, &word)?])

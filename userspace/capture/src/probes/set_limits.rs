@@ -9,13 +9,14 @@ use super::value::Mistake;
 /// Over ten times what the largest built-in set has of each.
 const MAX_TABLES_IN_A_LIST: usize = 1000;
 const MAX_DEFINES: usize = 100;
+const MAX_MARKERS: usize = 32;
 const MAX_KEYS: usize = 256;
 const MAX_WORD_USES: usize = 10_000;
 /// For any text but a pattern, which may be as long as a C++ name.
 const MAX_TEXT_BYTES: usize = 1024;
 /// The keys whose texts are patterns.
-const PATTERN_KEYS: [&str; 5] =
-    ["symbols", "libraries", "exclude", "functions", "called_directly_by"];
+const PATTERN_KEYS: [&str; 6] =
+    ["symbols", "libraries", "exports", "exclude", "functions", "called_directly_by"];
 
 #[derive(Default)]
 struct Totals {
@@ -42,6 +43,8 @@ impl Totals {
             DeValue::Table(table) => self.add_table(table),
             DeValue::Array(items) => {
                 let most = if key == "define" { MAX_DEFINES } else { MAX_TABLES_IN_A_LIST };
+                let markers = if key.starts_with("library_") { items.len() } else { 0 };
+                at_most(markers, MAX_MARKERS, &format!("symbols in `{key}`"), value)?;
                 let tables = items.iter().filter(|item| item.get_ref().is_table()).count();
                 at_most(tables, most, &format!("[[{key}]] tables"), value)?;
                 items.iter().try_for_each(|item| self.add(key, item))

@@ -65,12 +65,13 @@ impl Reading {
         // A plain number costs nothing at run time.
         let constant =
             |text: &Spanned<String>| expand(text.get_ref(), word).ok()?.join(" ").parse().ok();
+        let mut values = without_conditions(values, word)?;
+        let item_values = items.map(|items| without_conditions(&items.values, word)).transpose()?;
         let constants =
             values.iter().filter_map(|(name, text)| Some((name.clone(), constant(text)?)));
         let constants = constants.collect();
-        let mut values = values.clone();
         values.retain(|_, text| constant(text).is_none());
-        let item_values = items.into_iter().flat_map(|items| &items.values);
+        let item_values = item_values.iter().flatten();
         let all: Vec<_> =
             values.values().chain(item_values.clone().map(|(_, text)| text)).collect();
         if let Some(extra) = all.get(MAX_VALUES) {
@@ -135,16 +136,41 @@ impl Reading {
     }
 }
 
-/// Splits an expression into words and signs, and replaces each `$word`.
+/// The values that do not end in `if 0`, each without its `if`.
+fn without_conditions(
+    values: &Values,
+    word: &dyn Fn(&str) -> Option<String>,
+) -> Result<Values, Mistake> {
+    let mut kept = Values::new();
+    for (name, text) in values {
+        let (value, condition) = text.get_ref().split_once(" if ").unwrap_or((text.get_ref(), "1"));
+        let mistake = |problem: &str| {
+            (text.span().start, format!("in \"{:.200}\", {problem:.200}", text.get_ref()))
+        };
+        match expand(condition, word).map_err(|problem| mistake(&problem))?.concat().as_str() {
+            "0" => {}
+            "1" => drop(kept.insert(name.clone(), Spanned::new(text.span(), value.to_owned()))),
+            _ => return Err(mistake("expected 0 or 1 after `if`")),
+        }
+    }
+    Ok(kept)
+}
+
+/// Splits an expression into words and signs, and replaces each `$word`. If any of those stands
+/// for `unknown`, so does the whole.
 fn expand(text: &str, word: &dyn Fn(&str) -> Option<String>) -> Result<Vec<String>, String> {
     let spaced = ['*', '(', ')', '+']
         .iter()
         .fold(text.to_owned(), |text, sign| text.replace(*sign, &format!(" {sign} ")));
+    let mut is_unknown = false;
     let replace = |token: &str| match token.strip_prefix('$') {
-        Some(name) => word(name).ok_or_else(|| format!("no [[define]] gives `{name}`")),
+        Some(name) => word(name)
+            .inspect(|meaning| is_unknown |= meaning == "unknown")
+            .ok_or_else(|| format!("no [[define]] gives `{name}`")),
         None => Ok(token.to_owned()),
     };
-    spaced.split_whitespace().map(replace).collect()
+    let words = spaced.split_whitespace().map(replace).collect::<Result<_, _>>()?;
+    Ok(if is_unknown { vec!["unknown".to_owned()] } else { words })
 }
 
 struct Parser<'a, I: Iterator<Item = &'a str>> {
@@ -167,6 +193,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             ("communicator", value_type::VALUE_COMMUNICATOR),
             ("freed_datatype", value_type::VALUE_FREED_DATATYPE),
             ("freed_communicator", value_type::VALUE_FREED_COMMUNICATOR),
+            ("freed_all", value_type::VALUE_FREED_ALL),
             ("sum", value_type::VALUE_SUM),
             ("own", value_type::VALUE_OWN),
         ];
@@ -184,7 +211,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             communicator: whole(operand_source::SOURCE_NONE),
             r#type: kind.0,
         };
-        if matches!(word, "caller" | "stack") {
+        if matches!(word, "caller" | "stack" | "freed_all") {
             value.operand = whole(operand_source::SOURCE_RETURN_ADDRESS);
         } else if !self.takes("unknown") {
             value.operand = self.operand()?;
@@ -233,6 +260,9 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
         if self.takes("result") {
             return Ok(operand_source::SOURCE_RESULT.0 as u8);
         }
+        if self.takes("r11") {
+            return Ok(operand_source::SOURCE_R11.0 as u8);
+        }
         let number = self.words.peek().and_then(|word| word.strip_prefix("arg")?.parse().ok());
         let number = number
             .filter(|&number| number < MAX_ARGUMENTS)
@@ -275,12 +305,24 @@ mod tests {
     }
 
     #[test]
+    fn a_word_can_leave_a_value_out_or_make_it_unknown() {
+        let texts = [("a", "int arg1 if $no"), ("b", "int *(arg1 + $place) if 1"), ("c", "7 if 1")];
+        let values = texts.map(|(name, text)| (name.into(), Spanned::new(0..0, text.into())));
+        let word = |word: &str| Some(if word == "no" { "0" } else { "unknown" }.into());
+        let Reading { program, names } =
+            Reading::compile(&values.into(), None, false, &word).unwrap();
+        assert_eq!((names.values, names.constants["c"]), (vec!["b".to_owned()], 7));
+        assert_eq!(program.values[0].operand.source, operand_source::SOURCE_NONE.0 as u8);
+    }
+
+    #[test]
     fn a_mistake_says_what_was_expected() {
         for (text, problem) in [
             ("arg1", "expected int, uint, high or long in place of `arg1`"),
             ("int arg99", "expected arg0 to arg31"),
             ("int *(arg1 + 4", "expected `+` at the end"),
             ("int result", "no result yet"),
+            ("int arg1 if $size", "expected 0 or 1 after `if`"),
             ("$nothing arg1", "no [[define]] gives `nothing`"),
         ] {
             assert!(compile(text).unwrap_err().1.contains(problem), "{text}");
