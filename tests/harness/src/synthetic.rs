@@ -181,7 +181,7 @@ impl Synthetic {
             let (location, is_new) = builder.location(ModuleId(module), offset);
             if is_new {
                 let frames =
-                    vec![SymbolFrame { function: builder.string(&name), file: 0, line: 0 }];
+                    vec![SymbolFrame { function: builder.string(&name), ..SymbolFrame::default() }];
                 builder.records().symbols.push(Symbol {
                     location: location.0,
                     frames,

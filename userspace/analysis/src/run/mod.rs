@@ -116,6 +116,8 @@ pub struct Run {
     pub(crate) counts: Vec<EventCount>,
     /// The parallel regions that were sampled while they were not traced.
     pub(crate) estimates: BTreeMap<Region, Estimate>,
+    /// What is known of OpenMP's threads and teams.
+    pub(crate) openmp: openmp::Survey,
 }
 
 #[derive(Debug)]

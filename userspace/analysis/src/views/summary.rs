@@ -120,7 +120,7 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
     let row = Row {
         duration_s: run.duration().seconds(),
         processes: processes.len(),
-        threads: processes.iter().map(|process| process.selected_threads.len()).sum(),
+        threads: threads().filter(|&thread| !run.openmp.is_helper(thread)).count(),
         samples,
         complete_stacks_pct: percent(complete.map(|samples| samples.count).sum(), samples),
         lost_events: run.nodes.iter().map(|node| node.progress.lost()).fold(0, u64::saturating_add),

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 
@@ -105,8 +105,8 @@ impl Launch {
             parent_pid: std::process::id(),
             ..Process::default()
         };
-        let name = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let arguments: Vec<_> = self.command.iter().map(OsString::from).collect();
+        let name = crate::target::name_of_command(&arguments);
         let environment = invoker
             .variables()
             .into_iter()

@@ -1,9 +1,9 @@
 //! What a process is to its job: a rank, a launcher, or neither.
 
+pub(super) mod name;
 mod rank;
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use bprof_recording::Process;
 
@@ -30,8 +30,6 @@ const LAUNCHERS: &[&str] = &[
     "srun",
 ];
 
-/// The kernel cuts a task's name to this length.
-const MAX_TASK_NAME: usize = 15;
 const MAX_ARGUMENTS: usize = 256;
 
 /// Describes processes. The first one is a principal of the run, and so is each rank that is the
@@ -65,14 +63,15 @@ impl Describer {
             status.as_ref().map_or((0, None), |status| (status.ppid as u32, Some(status.euid)));
         let reader = proc::live_threads(process.pid).first().copied().unwrap_or(process.pid);
         let name = status.map_or("[unknown]".into(), |status| status.name);
+        let mut executed = name::of_executed_file(reader);
         let mut strings = ["cmdline", "environ"].map(|entry| proc::strings(reader, entry));
         // If the user has changed meanwhile, these may be the next user's.
         if proc::status(process.pid).is_some_and(|status| Some(status.euid) != process.uid) {
-            strings = Default::default();
+            (executed, strings) = Default::default();
         }
         process.launch =
             rank::inherited_launch(process.parent_pid, &strings[1]).unwrap_or_default();
-        self.describe(process, &name, &strings[0], &strings[1]);
+        self.describe(process, &executed.unwrap_or(name), &strings[0], &strings[1]);
     }
 
     /// Makes the record with id `new` a principal wherever the one with id `old` was.
@@ -131,7 +130,7 @@ pub(super) fn is_runtime_variable(entry: &str) -> bool {
 }
 
 fn identify(process: &mut Process, task_name: &str, arguments: &[OsString]) {
-    process.name = full_name(task_name, arguments);
+    process.name = name::of_program(task_name, arguments);
     process.arguments = arguments
         .iter()
         .take(MAX_ARGUMENTS)
@@ -142,14 +141,6 @@ fn identify(process: &mut Process, task_name: &str, arguments: &[OsString]) {
 
 fn is_launcher(name: &str) -> bool {
     LAUNCHERS.contains(&name.split('.').next().unwrap_or_default())
-}
-
-/// Completes a task name that was cut, from the program or the script on the command line.
-fn full_name(task_name: &str, arguments: &[OsString]) -> String {
-    let mut names =
-        arguments.iter().take(3).filter_map(|path| Path::new(path).file_name()?.to_str());
-    let whole = names.find(|name| task_name.len() == MAX_TASK_NAME && name.starts_with(task_name));
-    whole.unwrap_or(task_name).to_owned()
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 pub(crate) use counters::Counters;
 pub(crate) use identity::Describer;
+pub(crate) use identity::name::of_command as name_of_command;
 pub use job::user_name;
 pub use scout::Scope;
 pub(crate) use scout::Scout;

@@ -4,6 +4,7 @@
 //! user changes, its record ends and another begins, under the new user's record of the process.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
 use bprof_recording::{Nanos, Process, ProcessId, Thread, ThreadId};
@@ -18,6 +19,9 @@ use crate::sink::Sink;
 
 /// A thread is sampled for a moment after the kernel has reported its exit.
 const LINGER: Nanos = Nanos(2_000_000_000);
+
+/// The kernel adds to a running thread's CPU time at each tick, so at its exit that may lag by this much.
+const LONGEST_TICK_NS: u64 = 10_000_000;
 
 const PLACE_EVERY: Nanos = Nanos(200_000_000);
 
@@ -41,7 +45,13 @@ impl LiveProcess {
 /// A thread's present record, and whose that is.
 struct KnownThread {
     record: Thread,
+    pid: u32,
     uid: Option<u32>,
+    /// Whether the record covers its whole life.
+    is_seen_whole: bool,
+    /// Its time on a CPU by the context switches that were reported, and the start of the rest.
+    ran_ns: u64,
+    running_since: Option<Nanos>,
 }
 
 /// The records of a process that a change of user has ended, if any.
@@ -129,7 +139,7 @@ impl<'a> Tasks<'a> {
             Some(old) => {
                 ended.thread = Some(ThreadId(old.id));
                 self.change_thread(tid, |thread| thread.end_ns = Some(time.0));
-                self.add_thread((now, Some(uid)), tid, old.name, time, 0);
+                self.add_thread((now, Some(uid)), (pid, tid), old.name, time, 0);
             }
             None if may_be_exec && was_known && tid == pid => {
                 self.end_threads(pid, time);
@@ -177,7 +187,7 @@ impl<'a> Tasks<'a> {
         let image = self.image(pid);
         self.add_thread(
             (image.process, image.uid),
-            tid,
+            (pid, tid),
             proc::status(tid).map(|status| status.name).unwrap_or_default(),
             time,
             0,
@@ -247,7 +257,7 @@ impl<'a> Tasks<'a> {
             *image.space.lock() = space;
             owner.0 = image.process;
         }
-        self.add_thread(owner, tid, name, time, creator_tid);
+        self.add_thread(owner, (pid, tid), name, time, creator_tid);
     }
 
     /// Describes a process's new program. [`Self::note_user`] has settled its user and its threads.
@@ -268,7 +278,12 @@ impl<'a> Tasks<'a> {
         }
         let (job, launch) = (job.clone(), launch.clone());
         let mut process = Process { id, pid, parent_pid, uid, job, launch, ..Process::default() };
-        self.describer.describe(&mut process, &name, arguments, environment);
+        // A script that begins with `#!/usr/bin/env` keeps its name when env runs its interpreter.
+        let is_by_env = live.record.arguments.first().is_some_and(|path| path.ends_with("/env"));
+        let is_script = |argument: &OsString| Path::new(argument).ends_with(&live.record.name);
+        let keeps_name = is_by_env && live.record.name != "env" && arguments.iter().any(is_script);
+        let program = if keeps_name { &live.record.name } else { &name };
+        self.describer.describe(&mut process, program, arguments, environment);
         self.set_process(process, Vec::new(), false);
         if self.threads.get(&pid).is_some_and(|main| main.record.name != name) {
             self.renamed(pid, name);
@@ -292,11 +307,41 @@ impl<'a> Tasks<'a> {
         self.change_thread(tid, |thread| thread.name = name);
     }
 
-    pub(crate) fn thread_exited(&mut self, tid: u32, cpu_ns: u64, time: Nanos) -> Option<ThreadId> {
-        self.change_thread(tid, |thread| {
-            thread.end_ns = Some(time.0);
-            thread.cpu_ns = (thread.creator_tid > 0).then_some(cpu_ns);
+    /// Notes that a thread has got a CPU, or has left it.
+    #[allow(dead_code)]
+    pub(crate) fn switched(&mut self, tid: u32, is_running: bool, time: Nanos) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            let since = std::mem::replace(&mut thread.running_since, is_running.then_some(time));
+            thread.ran_ns += since.filter(|_| !is_running).map_or(0, |since| time.since(since).0);
+        }
+    }
+
+    /// The pid and the record of each thread whose exit has not been reported.
+    #[allow(dead_code)]
+    pub(crate) fn live_threads(&self) -> impl Iterator<Item = (u32, &Thread)> {
+        let live = self.threads.values().filter(|thread| thread.record.end_ns.is_none());
+        live.map(|thread| (thread.pid, &thread.record))
+    }
+
+    /// Whether a thread with this tid is live, or has just exited.
+    #[allow(dead_code)]
+    pub(crate) fn knows_thread(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
+    /// `cpu_ns` is the kernel's count, if the exit itself was seen.
+    pub(crate) fn thread_exited(
+        &mut self,
+        tid: u32,
+        cpu_ns: impl Into<Option<u64>>,
+        time: Nanos,
+    ) -> Option<ThreadId> {
+        self.switched(tid, false, time);
+        let known = self.threads.get(&tid).filter(|thread| thread.is_seen_whole);
+        let cpu_ns = known.zip(cpu_ns.into()).map(|(thread, counted)| {
+            thread.ran_ns.clamp(counted, counted.saturating_add(LONGEST_TICK_NS))
         });
+        self.change_thread(tid, |thread| (thread.end_ns, thread.cpu_ns) = (Some(time.0), cpu_ns));
         self.threads.get(&tid).map(|thread| ThreadId(thread.record.id))
     }
 
@@ -340,7 +385,7 @@ impl<'a> Tasks<'a> {
     fn add_thread(
         &mut self,
         (ProcessId(process), uid): (ProcessId, Option<u32>),
-        tid: u32,
+        (pid, tid): (u32, u32),
         name: String,
         start: Nanos,
         creator_tid: u32,
@@ -350,7 +395,13 @@ impl<'a> Tasks<'a> {
         let thread =
             Thread { id, process, tid, name, start_ns: start.0, creator_tid, ..Thread::default() };
         self.sink.lock().records().threads.push(thread.clone());
-        self.threads.insert(tid, KnownThread { record: thread, uid });
+        let is_seen_whole =
+            creator_tid > 0 || self.processes.get(&pid).is_some_and(|it| it.is_ours);
+        let (ran_ns, running_since) = Default::default();
+        self.threads.insert(
+            tid,
+            KnownThread { record: thread, pid, uid, is_seen_whole, ran_ns, running_since },
+        );
         ThreadId(id)
     }
 

@@ -8,7 +8,7 @@ mod functions;
 mod gpu;
 mod grid;
 mod jobs;
-mod names;
+pub(crate) mod names;
 mod numbers;
 mod openmp;
 mod samples;
