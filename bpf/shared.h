@@ -127,6 +127,10 @@ struct task_event {
 	u32 parent_tid;
 	u64 cpu_ns;
 	u64 has_trapped; /* Whether the thread has hit a breakpoint since its fork or exec. */
+	u64 task; /* Tells threads apart. A tid does not, since an exec can change it. */
+	u64 page_faults;
+	s64 read_bytes; /* These two are negative if the kernel does not count them. */
+	s64 written_bytes;
 	u8 name[16];
 };
 
@@ -329,6 +333,7 @@ struct value {
 struct reading {
 	u16 count;
 	u16 item_count;
+	u32 requests; /* A request_source: it also sends the asynchronous I/O that the call handles. */
 	struct operand items; /* How many there are. */
 	struct operand items_if; /* They are read only if this is not 0 or 1, MPI's null pointers. */
 	struct value values[MAX_VALUES];

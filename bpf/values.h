@@ -34,7 +34,7 @@ static __always_inline long operand_value(struct thread *thread, struct operand 
 	if (source == SOURCE_RESULT)
 		word = thread->result;
 	else if (source == SOURCE_R11)
-		word = thread->registers[11];
+		word = thread->registers[R11];
 	else if (source == SOURCE_NONE || !has_entry)
 		return UNKNOWN_VALUE;
 	else if (source == SOURCE_RETURN_ADDRESS)
@@ -87,9 +87,9 @@ __noinline long frame_at(struct thread *thread, u64 address)
 }
 
 /* The kernel's own table also knows the files that were opened before the attach. */
-__noinline long path_ticket(s64 descriptor)
+__noinline long file_ticket(u64 address)
 {
-	struct file *file = open_file(descriptor);
+	struct file *file = (void *)address;
 	struct mapping opened = {};
 	struct file_key key = {};
 	struct inode *inode;
@@ -201,7 +201,7 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 	case VALUE_STACK:
 		return UNKNOWN_VALUE + thread->stack_ticket;
 	case VALUE_FILE:
-		return path_ticket(raw);
+		return file_ticket((u64)open_file(raw));
 	case VALUE_DATATYPE:
 		return datatype_size(thread, raw, value->operand.width);
 	case VALUE_COMMUNICATOR:

@@ -67,6 +67,10 @@ pub(super) fn find(
                 Some((rank(set, naming.source_symbol(symbol)?, hint.as_deref())?, symbol))
             })
             .collect();
+        if is_executable && symbols.iter().all(|symbol| symbol.name != "__libc_start_main") {
+            // A program may have a `send` of its own, which is not the C library's.
+            found.retain(|&((entry, _), _)| set.functions[entry].only_if.is_none());
+        }
         // Of several names for one address, the one that the set lists first and then the plainest wins.
         found
             .sort_by_key(|&(rank, symbol)| (rank, symbol.name.starts_with('_'), symbol.name.len()));

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use bprof_binary::{Symbol, SymbolKind};
+use bprof_binary::{Binary, Symbol, SymbolKind};
 use serde::Deserialize;
 
 use super::pattern::Patterns;
@@ -117,6 +118,10 @@ pub(super) struct Functions {
     /// They get probes only in a process that imports them, as the library's own calls cost too much.
     #[serde(default)]
     pub(super) only_if_imported: bool,
+    /// What a process must show for them to get probes.
+    pub(super) only_if: Option<Condition>,
+    /// How their arguments lead to the asynchronous I/O that they submit or complete.
+    pub(super) requests: Option<RequestSource>,
     #[serde(default)]
     pub(super) role: String,
     #[serde(default)]
@@ -135,10 +140,43 @@ pub(crate) enum Found {
     Task,
 }
 
+/// Spares a process the probes on functions of the C library that it does not seem to call.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Condition {
+    /// Another file imports the function.
+    Imported,
+    /// The same, unless probes attach in bulk, where one that is never hit costs next to nothing.
+    ImportedOrCheap,
+    /// Another file calls the function with one of these as its first argument.
+    CalledWith(Vec<u64>),
+}
+
+/// The interfaces whose arguments `bpf/requests.h` knows.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum RequestSource {
+    Liburing,
+    IoUringEnter,
+    IoSubmit,
+    IoGetevents,
+    Syscall,
+}
+
 impl ProbeSet {
     /// The names of the built-in sets.
     pub fn built_in() -> impl Iterator<Item = &'static str> {
         BUILT_IN.chunk_by(|a, b| a.0 == b.0).map(|files| files[0].0)
+    }
+
+    /// The name of the built-in set that knows `binary` as one of its libraries by what it exports.
+    pub(crate) fn runtime_of(binary: &Binary) -> Option<&'static str> {
+        static SETS: LazyLock<Vec<ProbeSet>> = LazyLock::new(|| {
+            let texts = BUILT_IN.iter().filter(|(_, text)| text.contains("\nexports ="));
+            texts.filter_map(|(_, text)| toml::from_str(text).ok()).collect()
+        });
+        let symbols = binary.dynamic_symbols().ok()?;
+        SETS.iter().find(|set| set.is_exported_by(&symbols)).map(ProbeSet::name)
     }
 
     /// The set that reads a GPU's own times, and the variable that makes the runtime ask for them.
@@ -230,7 +268,7 @@ impl ProbeSet {
     }
 
     /// Whether a file with these dynamic symbols is one of its libraries by what it exports.
-    pub(super) fn is_exported_by(&self, symbols: &[Symbol]) -> bool {
+    pub(crate) fn is_exported_by(&self, symbols: &[Symbol]) -> bool {
         let mut exports = symbols.iter().filter(|symbol| symbol.kind != SymbolKind::Import);
         !self.exports.is_empty() && exports.any(|symbol| self.exports.matches(&symbol.name))
     }
