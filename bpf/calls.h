@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call_stack.h"
+#include "catch_up.h"
 #include "values.h"
 
 /* A longer chain of tail calls is a loop, and its calls are given up as partial. */
@@ -66,13 +67,11 @@ __noinline int send_call(struct thread *thread, enum event_kind kind, u64 count)
 		return 0;
 	event = &thread->event;
 	event->header.kind = kind;
-	if (send(event, __builtin_offsetof(struct call_event, values) + 8 * count)) {
-		event->lost_before = 0;
+	if (!is_behind(thread) && !drops_calls &&
+	    send(event, __builtin_offsetof(struct call_event, values) + 8 * count))
 		event->cost_ns = 0;
-	} else {
-		event->lost_before = 1;
-		count_loss(LOST_CALLS);
-	}
+	else
+		note_lost_call(thread, kind);
 	return 0;
 }
 
@@ -191,6 +190,7 @@ static __always_inline void enter(struct thread *thread, struct site *site, u64 
 	call->exit_reading = site->exit_reading;
 	call->roles = site->roles;
 	call->jumps = jumps;
+	call->is_unreported = false;
 	read_user_word(frame - 8, &call->return_address);
 	if (site->entry_reading || site->exit_reading)
 		for (int i = 0; i < REGISTER_ARGUMENTS; i++)
@@ -334,6 +334,7 @@ int on_call(struct pt_regs *context)
 		return 0;
 	}
 
+	catch_up_if_behind(thread, task);
 	frame = registers[site->frame_register & 15] + site->frame_offset;
 	thread->ip = context->ip;
 	thread->file = site->file;
@@ -351,5 +352,12 @@ int on_call(struct pt_regs *context)
 	if (task->nvcsw + task->nivcsw == switches)
 		thread->event.cost_ns += took < MAX_HIT_NS ? took : MAX_HIT_NS;
 	report_cost_if_high(thread, site);
+	return 0;
+}
+
+/* Attached through a live thread, this keeps a breakpoint in a process whose main thread has exited. */
+SEC("uprobe")
+int keep_breakpoint(void *context)
+{
 	return 0;
 }

@@ -49,12 +49,14 @@ int on_fork(u64 *arguments)
 }
 
 /* The ring takes only sizes that the verifier can see, hence one instance for each. */
-static __always_inline void send_exec(struct task_struct *task, u64 len, const u64 room)
+static __always_inline void send_exec(struct task_struct *task, struct process *process, u64 len,
+				      const u64 room)
 {
 	struct exec_event *event = bpf_ringbuf_reserve(&events, sizeof(*event) + room, 0);
 	struct mm_struct *mm = task->mm;
 
 	if (!event) {
+		process->unreported_exec_at = bpf_ktime_get_ns();
 		count_loss(LOST_TASKS);
 		return;
 	}
@@ -94,9 +96,9 @@ int on_exec(u64 *arguments)
 	bpf_task_storage_delete(&threads, task);
 	len = task->mm->env_end - task->mm->arg_start;
 	if (len <= 16 << 10)
-		send_exec(task, len, 16 << 10);
+		send_exec(task, process, len, 16 << 10);
 	else
-		send_exec(task, len, 256 << 10);
+		send_exec(task, process, len, 256 << 10);
 	return 0;
 }
 

@@ -17,6 +17,7 @@ struct open_call {
 	u16 exit_reading;
 	u8 roles; /* Those of its entry site. */
 	u8 jumps; /* How many tail calls have led to it. */
+	bool is_unreported; /* Whether its entry was lost. */
 };
 
 struct recent_frame {
@@ -42,12 +43,15 @@ struct thread {
 	/* The frame and the return address of the last that ended. */
 	u64 returned_frame;
 	u64 returned_to;
+	/* The calls up to this frame have ended, and the events that would show it were lost. */
+	u64 unreported_end;
 	/* In a forked child, the keys of the calls that its parent was in. The parent counts those. */
 	u64 parents_calls[OPEN_CALLS];
 
 	struct recent_frame recent_frames[1 << RECENT_FRAME_BITS];
 	u32 recent_waits[RECENT_WAITS];
 	u64 walks_paid_until;
+	bool has_lost_wait;
 	bool owes_pause;
 	bool is_paused;
 };
@@ -64,14 +68,17 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 	return bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
-static __always_inline struct open_call *innermost_call(struct thread *thread)
+static __always_inline struct open_call *call_at_depth(struct thread *thread, u32 depth)
 {
-	u32 depth = thread->depth;
-
 	if (depth >= OPEN_CALLS)
 		depth = OUTERMOST_CALLS + (depth - OUTERMOST_CALLS) % (OPEN_CALLS - OUTERMOST_CALLS);
 	barrier_var(depth);
 	return &thread->open[depth % OPEN_CALLS];
+}
+
+static __always_inline struct open_call *innermost_call(struct thread *thread)
+{
+	return call_at_depth(thread, thread->depth);
 }
 
 /* An address on the stack has 48 bits at most. */

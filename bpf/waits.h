@@ -36,6 +36,15 @@ static __always_inline bool report_wait(void *context, struct task_struct *task,
 	return send(&wait, sizeof(wait));
 }
 
+static __always_inline void note_lost_wait(struct task_struct *task)
+{
+	struct thread *thread = thread_of(task);
+
+	if (thread)
+		thread->has_lost_wait = true;
+	count_loss(LOST_WAITS);
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *arguments)
 {
@@ -48,34 +57,12 @@ int on_switch(u64 *arguments)
 	process = previous->mm ? process_of(previous) : NULL;
 	if (process && !process->is_ours &&
 	    !report_wait(arguments, bpf_get_current_task_btf(), was_preempted || previous->__state == 0))
-		count_loss(LOST_WAITS);
+		note_lost_wait(previous);
 	if (next->mm && process_of(next)) {
 		struct header resume = new_header(EVENT_RESUME, next);
 
 		if (!send(&resume, sizeof(resume)))
-			count_loss(LOST_WAITS);
+			note_lost_wait(next);
 	}
-	return 0;
-}
-
-/* Lists the registers of the selected threads, for those that have been asleep since before we came. */
-SEC("iter/task")
-int list_threads(struct bpf_iter__task *context)
-{
-	struct task_struct *task = context->task;
-	struct thread_state state = {};
-	struct pt_regs *registers;
-
-	if (!task || !task->mm || !process_of(task))
-		return 0;
-	registers = (void *)bpf_task_pt_regs(task);
-	state.pid = pid_of(task);
-	state.tid = tid_of(task);
-	state.is_runnable = task->__state == 0;
-	state.switches = task->nvcsw + task->nivcsw;
-	state.initial_sp = task->mm->start_stack;
-	state.ip = registers->ip;
-	LOAD_REGISTERS(state.registers, registers);
-	bpf_seq_write(context->meta->seq, &state, sizeof(state));
 	return 0;
 }

@@ -284,10 +284,24 @@ fn the_target_has_lost_its_main_thread() {
         0.2,
         0.1,
     );
-    assert_contains(
-        &profile.view("tree").notes,
-        &["mishaps is not fully traced", "its main thread has exited"],
-    );
+    assert_eq!(count(&profile.view("tree"), "traced"), 1.0);
+}
+
+#[test]
+fn probes_outlive_each_thread_through_which_they_were_placed() {
+    let mut target = mishap("relay");
+    let watched = Watched::attach(TRACE, target.pid());
+    for thread in 0..3 {
+        target.send("\n");
+        // At 50 calls a second, these outlast what is left of the breakpoints of the thread before.
+        wait_until(&format!("thread {thread} has been traced for a while"), || {
+            let chunks = crate::chunks(&watched.profile.recording());
+            let calls = chunks.iter().flat_map(|chunk| &chunk.calls);
+            calls.filter(|it| it.thread == thread).flat_map(|it| it.iter()).count() > 40
+        });
+    }
+    let tree = watched.finish(target).view("tree");
+    assert_eq!(tree.rows.iter().filter(|row| row["name"] == "traced").count(), 3);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <linux/sched.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -47,6 +48,20 @@ static void *survivor(void *unused)
 	plain_work();
 	traced();
 	return unused;
+}
+
+/* Calls until a line comes, and then leaves the process to a new thread. */
+static void *relay(void *unused)
+{
+	pthread_t next;
+	char byte;
+
+	do
+		traced();
+	while (!poll(&(struct pollfd){ .events = POLLIN }, 1, 20));
+	if (read(0, &byte, 1) > 0)
+		pthread_create(&next, NULL, relay, NULL);
+	pthread_exit(unused);
 }
 
 static void *one_of_many(void *unused)
@@ -164,6 +179,9 @@ FRAME int main(int argc, char **argv)
 	if (!strcmp(argv[1], "leaderless")) {
 		pthread_create(&thread, NULL, survivor, NULL);
 		pthread_exit(NULL);
+	} else if (!strcmp(argv[1], "relay")) {
+		be_ready();
+		relay(NULL);
 	} else if (!strcmp(argv[1], "threads")) {
 		many_threads(number);
 	} else if (!strcmp(argv[1], "storm") || !strcmp(argv[1], "crowd")) {

@@ -113,10 +113,7 @@ fn shedding(run: &Run) -> Option<String> {
     let each = shed(run).into_iter().map(|(function, shed)| {
         let first = shed.iter().map(|(_, time)| *time).min().unwrap_or_default().seconds();
         let from = match shed.as_slice() {
-            [(process, _)] => process
-                .record
-                .rank
-                .map_or(format!("process {}", process.record.pid), |rank| format!("rank {rank}")),
+            [(process, _)] => process.title(),
             several => format!("{} processes", several.len()),
         };
         format!("{function} was shed at {first:.2} s in {from}")

@@ -1,5 +1,7 @@
 //! Takes each event off the ring: records it, or passes it to the thread whose work it is.
 
+mod recovery;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, SyncSender};
@@ -10,7 +12,7 @@ use bprof_recording::{
     Call, CallKind, Completeness, Count, FunctionId, ModuleId, Nanos, Pause, StackId, ThreadId,
     Ticket,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::bpf::{self, Bpf, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
@@ -22,6 +24,7 @@ use crate::target::perf::Timers;
 use crate::target::{Image, Scout, Tasks, select_trees};
 use crate::texts::Texts;
 use crate::waits::{WaitStack, Waits};
+pub(crate) use recovery::Recovery;
 
 /// The most stack copies that may wait for a large file's rules to be compiled.
 const MAX_WAITING_BYTES: usize = 32 << 20;
@@ -63,6 +66,8 @@ pub(crate) struct Drain<'a> {
     /// The stacks of recent calls with their tickets, each at the low bits of its ticket.
     pub(crate) call_stacks: FxHashMap<u16, (u32, StackId)>,
     pub(crate) texts: Texts,
+    /// The processes that go on after their main thread has exited.
+    pub(crate) without_main_thread: FxHashSet<u32>,
     /// The time of the latest fork, exec or exit.
     pub(crate) last_task_event: Nanos,
     pub(crate) samples: u64,
@@ -71,9 +76,14 @@ pub(crate) struct Drain<'a> {
 
 impl Drain<'_> {
     pub(crate) fn handle(&mut self, data: &[u8]) {
-        let Some((header, event)) = bpf::decode(data) else { return };
-        let (pid, tid, time) = (header.pid, header.tid, self.sink.time_of(header.time));
-        if let Some(ended) = self.tasks.note_user(&event, &header, time) {
+        if let Some((header, event)) = bpf::decode(data) {
+            self.apply(&header, event, self.sink.time_of(header.time));
+        }
+    }
+
+    fn apply(&mut self, header: &types::header, event: Event<'_>, time: Nanos) {
+        let (pid, tid) = (header.pid, header.tid);
+        if let Some(ended) = self.tasks.note_user(&event, header, time) {
             if let Some(thread) = ended.thread {
                 self.forget(thread, time);
             }
@@ -117,10 +127,14 @@ impl Drain<'_> {
                     shared
                 });
                 if let Some(thread) = self.tasks.live_thread(pid, tid) {
+                    self.tasks.switched(tid, false, time);
                     self.waits.begin(thread, time, header.place, shared);
                 }
             }
-            Event::Resume => self.waits.end(self.tasks.thread(pid, tid), time, self.sink),
+            Event::Resume => {
+                self.waits.end(self.tasks.thread(pid, tid), time, self.sink);
+                self.tasks.switched(tid, true, time);
+            }
             Event::Copy(copy) => drop(self.copies.insert(tid, copy)),
             Event::File(file) => drop(self.workers.unwinder.send(Unwinding::NewFile(tid, file))),
             Event::Path(file) => {
@@ -152,6 +166,7 @@ impl Drain<'_> {
                     &proc::split_strings(arguments),
                     &proc::split_strings(environment),
                 );
+                self.without_main_thread.remove(&pid);
                 let thread = self.tasks.thread(pid, tid);
                 self.sink.lock().call(
                     thread,
@@ -169,7 +184,7 @@ impl Drain<'_> {
                 self.scan(pid, Cause::Executed);
             }
             Event::Rename(task) => self.tasks.renamed(tid, name_of(&task)),
-            Event::Exit { task, was_last } => self.exit(&task, was_last, time),
+            Event::Exit { task, was_last } => self.exit((pid, tid), Some(&task), was_last, time),
             Event::Moved if self.tasks.moved(pid) => {}
             Event::Moved | Event::Step => self.scout.suspect(pid),
             Event::CodeMapped => self.scan(pid, Cause::CodeMapped),
@@ -226,6 +241,7 @@ impl Drain<'_> {
     pub(crate) fn start_on(&mut self, selected: &[(u32, Vec<u32>)]) {
         for (pid, threads) in selected {
             threads.iter().for_each(|&tid| self.timers.offer(tid, || self.sink.now()));
+            self.without_main_thread.extend((!threads.contains(pid)).then_some(*pid));
             self.scan(*pid, Cause::Attached);
         }
     }
@@ -240,7 +256,7 @@ impl Drain<'_> {
         self.start_on(&selected);
     }
 
-    /// Starts the wait of a thread that was asleep at the attach.
+    /// Starts the wait of a thread that was asleep at the attach, or after a loss.
     pub(crate) fn already_asleep(&mut self, state: types::thread_state, time: Nanos) {
         let stack = WaitStack::default();
         self.waits.begin(self.tasks.thread(state.pid, state.tid), time, 0, Some(stack.clone()));
@@ -359,15 +375,30 @@ impl Drain<'_> {
         self.tracepoint_budget.iter_mut().for_each(|budget| budget.close(thread, time));
     }
 
-    fn exit(&mut self, task: &types::task_event, was_last: bool, time: Nanos) {
-        if let Some(thread) = self.tasks.thread_exited(task.header.tid, task.cpu_ns, time) {
+    /// There is no `event` if it was lost.
+    fn exit(
+        &mut self,
+        (pid, tid): (u32, u32),
+        event: Option<&types::task_event>,
+        was_last: bool,
+        time: Nanos,
+    ) {
+        if let Some(thread) = self.tasks.thread_exited(tid, event.map(|it| it.cpu_ns), time) {
             self.forget(thread, time);
-            self.copies.remove(&task.header.tid);
+            self.copies.remove(&tid);
         }
-        if was_last && let Some(process) = self.tasks.process_exited(task.header.pid) {
-            let trapped_ns = if task.has_trapped != 0 { task.cpu_ns } else { 0 };
+        if was_last {
+            self.without_main_thread.remove(&pid);
+        } else if tid == pid || self.without_main_thread.contains(&pid) {
+            self.without_main_thread.insert(pid);
+            if !self.scans_lazily {
+                self.workers.tracer.send(Tracing::ThreadExited(self.tasks.image(pid).process)).ok();
+            }
+        }
+        if was_last && let Some(process) = self.tasks.process_exited(pid) {
+            let trapped_ns = event.filter(|it| it.has_trapped != 0).map_or(0, |it| it.cpu_ns);
             self.workers.tracer.send(Tracing::Exited { process, trapped_ns }).ok();
-            self.pause_budget.iter_mut().for_each(|budget| budget.exited(task.header.pid, time));
+            self.pause_budget.iter_mut().for_each(|budget| budget.exited(pid, time));
         }
     }
 }

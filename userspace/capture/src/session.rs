@@ -16,7 +16,7 @@ use nix::time::ClockId;
 
 use crate::bpf::Bpf;
 use crate::bpf::types::loss;
-use crate::drain::{Drain, TASK_BATCH, Workers};
+use crate::drain::{Drain, Recovery, TASK_BATCH, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
 use crate::gauges::{self, read_gauges};
@@ -178,6 +178,7 @@ impl Session<'_> {
             copies: Default::default(),
             call_stacks: Default::default(),
             texts: Default::default(),
+            without_main_thread: Default::default(),
             last_task_event: Nanos(0),
             samples: 0,
             calls: 0,
@@ -328,7 +329,7 @@ impl Session<'_> {
         };
         ring.add(&self.bpf.maps().events, handle).while_trying_to("read the ring buffer")?;
         let ring = ring.build().while_trying_to("read the ring buffer")?;
-        let mut counted = None::<Instant>;
+        let (mut counted, mut recovery) = (None::<Instant>, Recovery::default());
         let tick = if self.options.is_frugal { 5 * TICK } else { TICK };
         let (mut flushed, mut gauged, mut caught_up) = (None::<Instant>, Instant::now(), Nanos(0));
         loop {
@@ -336,6 +337,9 @@ impl Session<'_> {
             let now = self.sink.now();
             let is_behind = ring.consume_raw_n(BATCH) == BATCH as i32;
             caught_up = if is_behind { caught_up } else { now };
+            if !is_behind {
+                recovery.advance(&mut drain.borrow_mut(), self.bpf);
+            }
             drain.borrow_mut().renew_pauses(self.bpf, now);
             drain.borrow_mut().adopt_newcomers(self.bpf);
             let patience = drain.borrow().next_task_batch(now).unwrap_or(tick);
@@ -402,7 +406,9 @@ impl Session<'_> {
         let progress = Some(self.progress(now, finished));
         let mut builder = self.sink.lock();
         let (events, chunk) = (builder.events(), Chunk { progress, ..builder.take() });
-        if self.waiting_events.fetch_add(events, Ordering::Relaxed) > MAX_WAITING_EVENTS {
+        let is_full = self.waiting_events.fetch_add(events, Ordering::Relaxed) > MAX_WAITING_EVENTS;
+        self.bpf.set_drops_calls(is_full);
+        if is_full {
             builder.mark_full();
         }
         self.to_write.send((chunk, events)).is_ok()
@@ -413,7 +419,7 @@ impl Session<'_> {
         Progress {
             time_ns: now.0,
             lost_samples: self.bpf.losses(loss::LOST_SAMPLES) + dropped.samples,
-            lost_calls: self.bpf.losses(loss::LOST_CALLS) + dropped.calls,
+            lost_calls: self.bpf.losses(loss::LOST_CALLS),
             lost_tasks: self.bpf.losses(loss::LOST_TASKS),
             lost_waits: self.bpf.losses(loss::LOST_WAITS) + dropped.waits,
             sampling_ns: self.bpf.sampling_ns(),

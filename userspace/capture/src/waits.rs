@@ -71,6 +71,11 @@ impl Waits {
         );
     }
 
+    /// Leaves out the rest of a wait whose end was lost.
+    pub(crate) fn cancel(&mut self, thread: ThreadId) {
+        self.threads.entry(thread).or_default().current = None;
+    }
+
     pub(crate) fn forget(&mut self, thread: ThreadId) {
         self.threads.remove(&thread);
     }

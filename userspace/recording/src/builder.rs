@@ -2,11 +2,11 @@
 
 use std::hash::Hash;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::{
-    Call, CallKind, Calls, Chunk, Count, Function, FunctionId, LocationId, ModuleId, Pause, Sample,
-    Samples, StackId, ThreadId, Wait, Waits,
+    Call, Calls, Chunk, Count, Function, FunctionId, LocationId, ModuleId, Pause, Sample, Samples,
+    StackId, ThreadId, Wait, Waits,
 };
 
 /// When a table has remembered this many entries it forgets them, so memory stays flat however
@@ -25,8 +25,6 @@ pub struct Builder {
     events: usize,
     is_full: bool,
     dropped: Dropped,
-    /// The threads whose last call event was dropped.
-    gaps: FxHashSet<ThreadId>,
 }
 
 /// How many events were not kept because the chunk was full.
@@ -34,8 +32,6 @@ pub struct Builder {
 pub struct Dropped {
     /// Samples, and occurrences of perf events.
     pub samples: u64,
-    /// Entries and exits.
-    pub calls: u64,
     /// Waits.
     pub waits: u64,
 }
@@ -126,13 +122,6 @@ impl Builder {
 
     /// Adds an entry or an exit.
     pub fn call(&mut self, thread: ThreadId, call: Call<'_>) {
-        if self.is_full {
-            self.gaps.insert(thread);
-            return self.dropped.calls += 1;
-        }
-        if !self.gaps.is_empty() && self.gaps.remove(&thread) {
-            self.call(thread, Call { kind: CallKind::Gap, values: &[], ..call });
-        }
         let columns = self.columns(thread);
         columns.calls.push(call, &mut columns.last_call, &mut columns.last_frame);
     }
@@ -171,8 +160,8 @@ impl Builder {
         self.chunk.counts.push(count);
     }
 
-    /// Until the chunk is taken, drops and counts further samples, calls and waits. All that they and
-    /// later events refer to is still kept.
+    /// Until the chunk is taken, drops and counts further samples and waits. All that they and later
+    /// events refer to is still kept. Calls must be dropped where it is known which are open.
     pub fn mark_full(&mut self) {
         self.is_full = true;
     }

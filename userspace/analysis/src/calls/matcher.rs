@@ -110,6 +110,7 @@ impl Matcher {
                 let whole = self.open.iter_mut().rev().take_while(|call| !call.is_partial);
                 whole.for_each(|call| call.is_partial = true);
                 self.give_up_set_aside(0, scopes, done);
+                scopes.lost(self.thread, self.last_event);
                 // The calls that ended unseen were last known to be running before the gap.
                 return;
             }
@@ -401,6 +402,16 @@ mod tests {
         assert_eq!(calls(None, &[(Exit, F, 900)]), []);
         assert_eq!(calls(Some(Nanos(0)), &[(Exit, F, 900)]), [(F, 1, 0, 1, true)]);
         assert_eq!(calls(None, &[(Gap, F, 0), (Exit, F, 900)]), [(F, 1, 1, 2, true)]);
+    }
+
+    #[test]
+    fn after_a_loss_a_call_ends_where_it_was_last_seen_and_one_that_is_open_encloses_the_next() {
+        let caught_up = [(Gap, F, 0), (Unwound, F, 900), (Enter, G, 950), (Gap, F, 0)];
+        let later = [(Enter, WAIT, 800), (Exit, WAIT, 800), (Exit, G, 950)];
+        assert_eq!(
+            calls(None, &[&[(Enter, SEND, 900)][..], &caught_up, &later].concat()),
+            [(SEND, 1, 1, 1, true), (WAIT, 2, 6, 7, false), (G, 1, 4, 8, true)]
+        );
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod events;
 mod features;
 mod idle;
 mod pauses;
+mod recovery;
 mod rules;
 
 #[allow(warnings, clippy::all, clippy::restriction, reason = "generated")]
@@ -12,7 +13,6 @@ mod skeleton {
 }
 
 use std::fs::File;
-use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
@@ -98,7 +98,9 @@ impl Bpf {
         open.progs.on_move.set_autoload(settings.moves);
         open.progs.on_switch.set_autoload(settings.waits);
         open.progs.list_threads.set_autoload(settings.waits);
+        open.progs.list_threads_after_loss.set_autoload(settings.waits || settings.traces);
         open.progs.on_call.set_autoload(settings.traces);
+        open.progs.keep_breakpoint.set_autoload(settings.traces && uprobe_multi);
         if !may_sleep {
             open.progs.on_call.set_flags(0);
         }
@@ -203,18 +205,6 @@ impl Bpf {
 
     pub(crate) fn has_selection(&self) -> bool {
         self.maps().processes.keys().next().is_some()
-    }
-
-    /// The state of each selected thread at this moment.
-    pub(crate) fn selected_threads(&self) -> Result<Vec<types::thread_state>, Error> {
-        let action = "list the job's threads";
-        let (link, mut bytes) =
-            (self.programs().list_threads.attach().while_trying_to(action)?, Vec::new());
-        libbpf_rs::Iter::new(&link)
-            .while_trying_to(action)?
-            .read_to_end(&mut bytes)
-            .while_trying_to(action)?;
-        Ok(bytes.chunks(size_of::<types::thread_state>()).filter_map(from_bytes).collect())
     }
 
     pub(crate) fn losses(&self, kind: types::loss) -> u64 {

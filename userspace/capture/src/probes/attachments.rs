@@ -4,7 +4,7 @@ use bprof_recording::NoticeKind;
 use libbpf_rs::Link;
 use rustc_hash::FxHashSet;
 
-use super::links::{self, Closer, Probe};
+use super::links::{self, Closer, Owner, Probe};
 use crate::bpf::{Bpf, types};
 use crate::files::Module;
 use crate::proc;
@@ -12,6 +12,7 @@ use crate::sink::Sink;
 
 /// The probes of one file in one process.
 pub(super) struct Attachment {
+    pub(super) owner: Owner,
     slot: u16,
     tag: u32,
     probes: Vec<Probe>,
@@ -41,39 +42,40 @@ impl<'a> Attacher<'a> {
         Self { bpf, sink, closer: Closer::new(bpf.closing.clone()), free_slots, tags: 0 }
     }
 
-    /// Makes `probes` the ones of `module` in process `pid`. The `old` count until the new are all in place.
+    /// Makes `probes` the ones of `module` in a process. The `old` count until the new are all in place.
     pub(super) fn replace(
         &mut self,
         old: Option<Attachment>,
-        pid: u32,
+        owner: Owner,
         module: &Module,
         probes: Vec<Probe>,
     ) -> Option<Attachment> {
         let probes = links::in_attach_order(probes);
         let wants = cookies(&probes);
         let old = match old {
+            Some(old) if old.owner != owner => Some(old),
             Some(old) if old.probes.iter().all(|probe| wants.contains(&probe.cookie)) => {
-                return Some(self.add(old, pid, module, &probes));
+                return Some(self.add(old, module, &probes));
             }
             Some(old) if !self.bpf.uprobe_multi && old.links.len() == old.probes.len() => {
                 let kept = self.remove_singly(old, &wants);
-                return Some(self.add(kept, pid, module, &probes));
+                return Some(self.add(kept, module, &probes));
             }
             old => old,
         };
         let Some(slot) = old.as_ref().map(|old| old.slot).or_else(|| self.free_slots.pop()) else {
-            self.complain(pid, module, "the limit of 16,383 traced files is reached");
+            self.complain(owner.pid, module, "the limit of 16,383 traced files is reached");
             return None;
         };
         self.tags += 1;
         let mut links = Vec::new();
-        if self.attach(pid, module, (slot, self.tags), &probes, &mut links) {
-            self.bpf.set_link_slot(slot, self.tags, pid);
+        if self.attach(owner, module, (slot, self.tags), &probes, &mut links) {
+            self.bpf.set_link_slot(slot, self.tags, owner.pid);
         } else {
             self.closer.close(std::mem::take(&mut links));
         }
         self.closer.close(old.map(|old| old.links).unwrap_or_default());
-        Some(Attachment { slot, tag: self.tags, probes, links })
+        Some(Attachment { owner, slot, tag: self.tags, probes, links })
     }
 
     pub(super) fn detach(&mut self, attachment: Attachment) {
@@ -83,12 +85,12 @@ impl<'a> Attacher<'a> {
     }
 
     /// Attaches those of `wanted` that are new, and leaves the others in place.
-    fn add(&self, mut old: Attachment, pid: u32, module: &Module, wanted: &[Probe]) -> Attachment {
+    fn add(&self, mut old: Attachment, module: &Module, wanted: &[Probe]) -> Attachment {
         let had = cookies(&old.probes);
         let added: Vec<_> =
             wanted.iter().filter(|probe| !had.contains(&probe.cookie)).copied().collect();
         if !added.is_empty() {
-            self.attach(pid, module, (old.slot, old.tag), &added, &mut old.links);
+            self.attach(old.owner, module, (old.slot, old.tag), &added, &mut old.links);
         }
         old.probes.extend(added);
         old
@@ -110,20 +112,13 @@ impl<'a> Attacher<'a> {
     /// Returns whether all were attached.
     fn attach(
         &self,
-        pid: u32,
+        owner: Owner,
         module: &Module,
         (slot, tag): (u16, u32),
         probes: &[Probe],
         links: &mut Vec<Link>,
     ) -> bool {
         let Some(binary) = &module.binary else { return false };
-        if proc::status(pid).is_some_and(|status| status.state.starts_with('Z')) {
-            self.complain(
-                pid,
-                module,
-                "its main thread has exited, and the kernel places probes through that",
-            );
-        }
         let tagged: Vec<_> = probes
             .iter()
             .map(|probe| Probe {
@@ -131,15 +126,10 @@ impl<'a> Attacher<'a> {
                 ..*probe
             })
             .collect();
-        let attached = links::attach(
-            self.bpf,
-            &self.bpf.programs().on_call,
-            pid,
-            &binary.proc_path(),
-            &tagged,
-            links,
-        );
-        attached.inspect_err(|error| self.complain(pid, module, &format!("{error:#}"))).is_ok()
+        let attached = links::attach(self.bpf, owner, &binary.proc_path(), &tagged, links);
+        attached
+            .inspect_err(|error| self.complain(owner.pid, module, &format!("{error:#}")))
+            .is_ok()
     }
 
     fn complain(&self, pid: u32, module: &Module, problem: &str) {

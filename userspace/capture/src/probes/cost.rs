@@ -7,7 +7,7 @@ use std::time::Instant;
 use bprof_binary::FileOffset;
 use procfs::process::MemoryMaps;
 
-use super::links::{self, Closer, Kind, Probe};
+use super::links::{self, Closer, Kind, Owner, Probe};
 use super::sites::Trap;
 use crate::bpf::Bpf;
 use crate::proc;
@@ -42,32 +42,23 @@ impl Costs {
     /// Where our own program cannot be probed, these are the costs in a virtual machine, which are the highest.
     pub(super) const ASSUMED: Self = Self { emulated: 1000, stepped: 12_000, returning: 600 };
 
-    pub(super) fn measure(bpf: &Bpf, closer: &mut Closer) -> Self {
+    /// An error says what failed.
+    pub(super) fn measure(bpf: &Bpf, closer: &mut Closer) -> Result<Self, String> {
         let functions: [extern "C" fn(); 3] = [emulated, stepped, returning];
         let probe = |function: extern "C" fn()| {
             let is_return = std::ptr::fn_addr_eq(function, functions[2]);
             let kind = if is_return { Kind::Return } else { Kind::Entry };
             Some(Probe { offset: own_offset(function as usize as u64)?, kind, cookie: 0 })
         };
-        let Some(probes) = functions.into_iter().map(probe).collect::<Option<Vec<_>>>() else {
-            return Self::ASSUMED;
-        };
-        let mut links = Vec::new();
-        let attached = links::attach(
-            bpf,
-            &bpf.programs().on_call,
-            std::process::id(),
-            Path::new("/proc/self/exe"),
-            &probes,
-            &mut links,
-        );
+        let probes = functions.into_iter().map(probe).collect::<Option<Vec<_>>>();
+        let probes = probes.ok_or("the profiler's own mappings cannot be read")?;
+        let (mut links, pid) = (Vec::new(), std::process::id());
+        let (owner, program) = (Owner { pid, live_tid: pid }, Path::new("/proc/self/exe"));
+        let attached = links::attach(bpf, owner, program, &probes, &mut links);
         let [emulated, stepped, both] = functions.map(median_ns);
         closer.close(links);
-        attached.map_or(Self::ASSUMED, |()| Self {
-            emulated,
-            stepped,
-            returning: both.saturating_sub(emulated),
-        })
+        attached.map_err(|error| format!("{error:#}"))?;
+        Ok(Self { emulated, stepped, returning: both.saturating_sub(emulated) })
     }
 
     /// The cost of one hit, besides the work of the BPF program, which times itself.

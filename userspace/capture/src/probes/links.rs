@@ -7,10 +7,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use bprof_binary::FileOffset;
-use libbpf_rs::{Link, ProgramMut, UprobeMultiOpts, UprobeOpts};
+use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
 use parking_lot::Mutex;
 
 use crate::bpf::Bpf;
+use crate::proc;
 
 /// Detaching waits for the kernel's grace periods, and waits made at the same time share one.
 const MAX_CLOSING_THREADS: usize = 64;
@@ -40,27 +41,52 @@ pub(super) fn in_attach_order(mut probes: Vec<Probe>) -> Vec<Probe> {
     probes
 }
 
-/// Attaches `program` at `probes` of `file`, for process `pid` alone, and appends the links.
+/// Whom probes are for. The kernel puts breakpoints in the memory of a thread that has not exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Owner {
+    pub(super) pid: u32,
+    pub(super) live_tid: u32,
+}
+
+impl Owner {
+    /// Gives `None` if the process has ended.
+    pub(super) fn of(pid: u32) -> Option<Self> {
+        let is_live = proc::status(pid).is_some_and(|it| !it.state.starts_with(['Z', 'X']));
+        let live_tid = if is_live { pid } else { *proc::live_threads(pid).first()? };
+        Some(Self { pid, live_tid })
+    }
+
+    /// Whether its probes are attached all at once, which only works through the main thread.
+    pub(super) fn is_bulk(self, bpf: &Bpf) -> bool {
+        bpf.uprobe_multi && self.live_tid == self.pid
+    }
+}
+
+/// Attaches `on_call` at `probes` of `file`, for one process alone, and appends the links.
 pub(super) fn attach(
     bpf: &Bpf,
-    program: &ProgramMut<'_>,
-    pid: u32,
+    owner: Owner,
     file: &Path,
     probes: &[Probe],
     links: &mut Vec<Link>,
 ) -> libbpf_rs::Result<()> {
+    let (programs, pid, tid) = (bpf.programs(), owner.pid as i32, owner.live_tid as i32);
+    // A program that is loaded for bulk links takes no others, and they run at any breakpoint there is.
+    let single = if bpf.uprobe_multi { &programs.keep_breakpoint } else { &programs.on_call };
     for retprobe in [true, false] {
         let probes = probes.iter().filter(|probe| (probe.kind == Kind::Return) == retprobe);
         let (offsets, cookies): (Vec<_>, Vec<_>) =
             probes.map(|probe| (probe.offset.0 as usize, probe.cookie)).unzip();
-        if !bpf.uprobe_multi {
-            for (offset, cookie) in offsets.into_iter().zip(cookies) {
+        if !owner.is_bulk(bpf) {
+            for (&offset, &cookie) in offsets.iter().zip(&cookies) {
+                let retprobe = retprobe && !bpf.uprobe_multi;
                 let options = UprobeOpts { cookie, retprobe, ..Default::default() };
-                links.push(program.attach_uprobe_with_opts(pid as i32, file, offset, options)?);
+                links.push(single.attach_uprobe_with_opts(tid, file, offset, options)?);
             }
-        } else if !offsets.is_empty() {
+        }
+        if bpf.uprobe_multi && !offsets.is_empty() {
             let options = UprobeMultiOpts { offsets, cookies, retprobe, ..Default::default() };
-            links.push(program.attach_uprobe_multi_with_opts(pid as i32, file, "", options)?);
+            links.push(programs.on_call.attach_uprobe_multi_with_opts(pid, file, "", options)?);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use super::budget::Indispensable;
 use super::catalog::{Catalog, Target};
 use super::clients::Clients;
 use super::cost::Costs;
-use super::links::{Kind, Probe};
+use super::links::{Kind, Owner, Probe};
 use super::pauses::interest_of;
 use super::wanted::Wanted;
 use super::{Found, ProbeSet};
@@ -122,11 +122,14 @@ impl<'a> Placer<'a> {
     pub(super) fn new(with: Surroundings<'a>) -> Self {
         let Surroundings { bpf, sink, sets, .. } = with;
         let mut attacher = Attacher::new(bpf, sink);
-        let costs = if sets.is_empty() {
-            Costs::ASSUMED
-        } else {
-            Costs::measure(bpf, &mut attacher.closer)
-        };
+        let measured = (!sets.is_empty()).then(|| Costs::measure(bpf, &mut attacher.closer));
+        if let Some(Err(problem)) = &measured {
+            let text = format!(
+                "The cost of a probe could not be measured here ({problem}). The overhead and its budget assume that of a virtual machine, which is the highest."
+            );
+            sink.notice(NoticeKind::Tracing, None, text);
+        }
+        let costs = measured.and_then(Result::ok).unwrap_or(Costs::ASSUMED);
         let catalog = Catalog::new(bpf, sink, sets, with.indispensable.clone(), costs);
         let (clients, body_returns, judged) = Default::default();
         Self { catalog, clients, body_returns, attacher, judged, with }
@@ -361,11 +364,22 @@ impl<'a> Placer<'a> {
         if self.with.sets.is_empty() || self.is_barred(traced, image, space) {
             return arrivals;
         }
-        for Wanted { module, named, bodies, probes, entries } in
-            self.wanted(traced, space, is_hurried)
+        let Some(owner) = Owner::of(image.pid) else { return arrivals };
+        let is_bulk = owner.is_bulk(self.with.bpf);
+        for Wanted { module, named, bodies, probes, entries, only_used } in
+            self.wanted(traced, space, is_bulk, is_hurried)
         {
             let old = traced.files.remove(&module.id);
-            let is_new = |probe| old.as_ref().is_none_or(|old| !old.has(probe));
+            if only_used && old.is_none() {
+                let text = format!(
+                    "{} has probes only on the functions that the program's files import or name, because probes had to be attached one at a time. Calls of others are only sampled.",
+                    module.name()
+                );
+                self.with.sink.notice(NoticeKind::Tracing, Some(image.process), text);
+            }
+            // The breakpoints may have gone with the thread through which they were placed.
+            let is_new =
+                |probe| old.as_ref().is_none_or(|old| old.owner != owner || !old.has(probe));
             let has_run = space.is_relocated(module);
             let added = entries.iter().filter(|(_, probe)| is_new(probe));
             arrivals.extend(added.map(|&(set, _)| (set, has_run)));
@@ -380,7 +394,7 @@ impl<'a> Placer<'a> {
             if probes.is_empty() {
                 old.into_iter().for_each(|old| self.attacher.detach(old));
             } else {
-                let attachment = self.attacher.replace(old, image.pid, module, probes);
+                let attachment = self.attacher.replace(old, owner, module, probes);
                 traced.files.extend(attachment.map(|attachment| (module.id, attachment)));
             }
             if !bodies.is_empty() {

@@ -53,6 +53,8 @@ pub(crate) enum Tracing {
     Body(ProcessId, (ModuleId, FileOffset), Found, Nanos),
     /// A call of this function has jumped to other code, and will return to this place.
     ReturnSite(ProcessId, (ModuleId, FileOffset), FunctionId),
+    /// A thread has exited through which the kernel may have placed the probes of its process.
+    ThreadExited(ProcessId),
     Exited {
         process: ProcessId,
         /// The CPU time of its last thread, if that had hit any breakpoint.
@@ -162,6 +164,10 @@ impl Tracer<'_> {
                 if let Some(Watched { traced, image, .. }) = self.processes.get_mut(&process) {
                     self.placer.add_return_site(traced, image, place, function);
                 }
+            }
+            // Most often the whole process is exiting, and is gone by then.
+            Tracing::ThreadExited(process) => {
+                self.due.set_at_latest(process, Instant::now() + RESCAN_EVERY)
             }
             Tracing::Exited { process, trapped_ns } => self.exit(process, trapped_ns),
             Tracing::Marker(marker) => drop(marker),

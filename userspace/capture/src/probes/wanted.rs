@@ -24,6 +24,8 @@ pub(super) struct Wanted<'a> {
     pub(super) probes: Vec<Probe>,
     /// For each named function: its set, and its entry's probe.
     pub(super) entries: Vec<(usize, Probe)>,
+    /// Whether the functions that the process does not seem to use are left out for good.
+    pub(super) only_used: bool,
 }
 
 /// The probes in a runtime that see the bodies with some role end, in place of their own exits.
@@ -38,9 +40,10 @@ impl<'a> Placer<'a> {
         &mut self,
         traced: &mut Traced,
         space: &'s AddressSpace,
+        is_bulk: bool,
         is_hurried: bool,
     ) -> Vec<Wanted<'s>> {
-        let (sets, is_bulk) = (self.with.sets, self.with.bpf.uprobe_multi);
+        let sets = self.with.sets;
         let is_executable = |module: &Module| Some(module.id) == space.executable;
         let files = space.files();
         let named: Vec<_> =
@@ -48,6 +51,8 @@ impl<'a> Placer<'a> {
         let sets_in =
             |targets: &[Target]| targets.iter().map(|it| it.found.set).collect::<FxHashSet<_>>();
         let present: FxHashSet<_> = named.iter().flat_map(|targets| sets_in(targets)).collect();
+        let recognised = named.iter().flat_map(|it| it.iter().filter(|it| !it.found.is_fallback));
+        let recognised: FxHashSet<_> = recognised.map(|it| it.found.set).collect();
         let shared_ends = self.shared_ends(traced, &files, &named);
         let (mut wanted, mut forwarding) = (Vec::new(), Vec::new());
         for (&module, named) in files.iter().zip(&named) {
@@ -69,7 +74,8 @@ impl<'a> Placer<'a> {
 
             let (mut targets, own): (Vec<_>, Vec<_>) =
                 named.iter().partition(|target| sets[target.found.set].origin.is_none());
-            if targets.len() > MANY && !module.is_c_library() && !is_executable(module) {
+            let all = targets.len();
+            if all > MANY && !module.is_c_library() && !is_executable(module) {
                 if is_bulk && is_hurried && !traced.files.contains_key(&module.id) {
                     traced.unfinished.insert(module.id);
                 }
@@ -77,8 +83,11 @@ impl<'a> Placer<'a> {
                     self.clients.retain_imported(&mut targets, module, space);
                 }
             }
+            let only_used = !is_bulk && targets.len() < all;
             targets.extend(own.into_iter().chain(bodies.iter().map(AsRef::as_ref)));
             targets.retain(|target| !traced.shed.contains_key(&target.id));
+            // A layer that translates calls for a library that we can read would hide that library's calls.
+            targets.retain(|it| !(it.found.is_fallback && recognised.contains(&it.found.set)));
             let (mut probes, mut entries, mut forwarders) =
                 (Vec::new(), Vec::new(), FxHashSet::default());
             for (target, plan) in targets.iter().zip(self.catalog.plans(module, &targets)) {
@@ -95,7 +104,14 @@ impl<'a> Placer<'a> {
             let forwarders: Vec<_> =
                 named.iter().filter(|it| forwarders.contains(&it.id)).collect();
             forwarding.extend((!forwarders.is_empty()).then_some((module.id, forwarders)));
-            wanted.push(Wanted { module, named: named.clone(), bodies, probes, entries });
+            wanted.push(Wanted {
+                module,
+                named: named.clone(),
+                bodies,
+                probes,
+                entries,
+                only_used,
+            });
         }
         for Wanted { module, probes, .. } in &mut wanted {
             let in_this_file = shared_ends.iter().filter(|ends| ends.runtime == module.id);

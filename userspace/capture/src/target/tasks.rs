@@ -308,7 +308,6 @@ impl<'a> Tasks<'a> {
     }
 
     /// Notes that a thread has got a CPU, or has left it.
-    #[allow(dead_code)]
     pub(crate) fn switched(&mut self, tid: u32, is_running: bool, time: Nanos) {
         if let Some(thread) = self.threads.get_mut(&tid) {
             let since = std::mem::replace(&mut thread.running_since, is_running.then_some(time));
@@ -317,14 +316,12 @@ impl<'a> Tasks<'a> {
     }
 
     /// The pid and the record of each thread whose exit has not been reported.
-    #[allow(dead_code)]
     pub(crate) fn live_threads(&self) -> impl Iterator<Item = (u32, &Thread)> {
         let live = self.threads.values().filter(|thread| thread.record.end_ns.is_none());
         live.map(|thread| (thread.pid, &thread.record))
     }
 
     /// Whether a thread with this tid is live, or has just exited.
-    #[allow(dead_code)]
     pub(crate) fn knows_thread(&self, tid: u32) -> bool {
         self.threads.contains_key(&tid)
     }
@@ -333,12 +330,12 @@ impl<'a> Tasks<'a> {
     pub(crate) fn thread_exited(
         &mut self,
         tid: u32,
-        cpu_ns: impl Into<Option<u64>>,
+        cpu_ns: Option<u64>,
         time: Nanos,
     ) -> Option<ThreadId> {
         self.switched(tid, false, time);
         let known = self.threads.get(&tid).filter(|thread| thread.is_seen_whole);
-        let cpu_ns = known.zip(cpu_ns.into()).map(|(thread, counted)| {
+        let cpu_ns = known.zip(cpu_ns).map(|(thread, counted)| {
             thread.ran_ns.clamp(counted, counted.saturating_add(LONGEST_TICK_NS))
         });
         self.change_thread(tid, |thread| (thread.end_ns, thread.cpu_ns) = (Some(time.0), cpu_ns));
