@@ -1,5 +1,6 @@
 /* Usage: gpu_streams MODE. Streams, events and graphs on the stand-in runtime. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -122,6 +123,25 @@ static FRAME void timed(void)
 	fprintf(stderr, "%.0f\n", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / 20000);
 }
 
+/* Each step has a kernel and some work of the host, which is done before the launch or after it. */
+static FRAME void kernels_and_host(long kernel_ms, long host_ms, int overlaps)
+{
+	struct timespec start, end;
+
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	for (int step = 0; step < 10; step++) {
+		if (overlaps)
+			launch(&first, a, kernel_ms);
+		BURN(0.001);
+		usleep(host_ms * 1000);
+		if (!overlaps)
+			launch(&first, a, kernel_ms);
+		hipStreamSynchronize(a);
+	}
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	printf("clocks %f\n", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) * 1e-9);
+}
+
 int main(int argc, char **argv)
 {
 	struct kernel *loaded;
@@ -143,12 +163,8 @@ int main(int argc, char **argv)
 		FOR_CPU_SECONDS(1.5, 100)
 			launch(&first, NULL, 0);
 		hipMemcpyAsync(NULL, NULL, 1, 1, a);
-	} else if (!strcmp(argv[1], "waiting") || !strcmp(argv[1], "overlapped")) {
-		for (int step = 0; step < 10; step++) {
-			launch(&first, a, 50);
-			BURN(argv[1][0] == 'w' ? 0.005 : 0.06);
-			hipStreamSynchronize(a);
-		}
+	} else if (!strcmp(argv[1], "in-turns") || !strcmp(argv[1], "overlapped")) {
+		kernels_and_host(atol(argv[2]), atol(argv[3]), argv[1][0] == 'o');
 	} else if (!strcmp(argv[1], "late")) {
 		hipModuleGetFunction(&loaded, NULL, "_Z6loadedIdEvPT_");
 		await_profiler();
