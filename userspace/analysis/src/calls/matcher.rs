@@ -46,6 +46,7 @@ pub(super) struct Matcher {
     /// Since when entries may have been missed. If they cannot have been, an exit without one is a
     /// forked child leaving its parent's call, which the parent has counted.
     blind_until: Option<Nanos>,
+    has_unreported_loss: bool,
     to_be_shed: VecDeque<(Nanos, usize)>,
     shed: Vec<usize>,
     /// The items of the exit that is to come.
@@ -61,6 +62,7 @@ impl Matcher {
             set_aside,
             last_event: Nanos(0),
             blind_until: history.attached_late,
+            has_unreported_loss: false,
             to_be_shed: history.shed,
             shed,
             exit_items,
@@ -104,7 +106,7 @@ impl Matcher {
             (CallKind::Exit, Some(function)) => self.exit(event, function, scopes, done),
             (CallKind::Exec, _) => self.end_all(event.time, scopes, done),
             _ => {
-                self.blind_until = Some(event.time);
+                (self.blind_until, self.has_unreported_loss) = (Some(event.time), true);
                 self.exit_items.clear();
                 // The calls around a partial one are partial already.
                 let whole = self.open.iter_mut().rev().take_while(|call| !call.is_partial);
@@ -265,7 +267,7 @@ impl Matcher {
     }
 
     fn complete(
-        &self,
+        &mut self,
         call: &Open,
         end: Nanos,
         exit_values: Option<&[i64]>,
@@ -283,6 +285,7 @@ impl Matcher {
                     start: call.start,
                     end: end.max(call.start),
                     is_partial: call.is_partial || exit_values.is_none(),
+                    follows_loss: std::mem::take(&mut self.has_unreported_loss),
                     team: None,
                     earlier: Nanos(0),
                     is_continued: false,

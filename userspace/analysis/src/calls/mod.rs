@@ -28,6 +28,8 @@ pub(crate) struct Completed<'a> {
     pub(crate) end: Nanos,
     /// Whether its start or end was not seen. The times then cover only what was.
     pub(crate) is_partial: bool,
+    /// Whether it is the first call that its thread has completed since some of its events were lost.
+    pub(crate) follows_loss: bool,
     /// For a parallel region or an implicit task, its team.
     pub(crate) team: Option<u64>,
     /// For a part of an untied task: the time of its earlier parts, and whether a later part follows.
@@ -54,6 +56,7 @@ impl Completed<'_> {
             start,
             end,
             is_partial,
+            follows_loss: false,
             team: None,
             earlier: Nanos(0),
             is_continued: false,

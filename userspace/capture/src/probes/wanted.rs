@@ -74,6 +74,9 @@ impl<'a> Placer<'a> {
 
             let (mut targets, own): (Vec<_>, Vec<_>) =
                 named.iter().partition(|target| sets[target.found.set].origin.is_none());
+            if !is_executable(module) {
+                self.clients.drop_unless_imported(&mut targets, module, space);
+            }
             let all = targets.len();
             if all > MANY && !module.is_c_library() && !is_executable(module) {
                 if is_bulk && is_hurried && !traced.files.contains_key(&module.id) {
