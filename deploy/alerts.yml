@@ -29,11 +29,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent on {{ $labels.instance }} does not answer"
+      # It has no `for`, since a single loss leaves the 15-minute window before any such delay would end.
       - alert: AgentLosesData
         expr: >-
           increase(bpftrace_prof_agent_lost_events_total[15m]) > 0
           or increase(bpftrace_prof_agent_write_errors_total[15m]) > 0
-        for: 15m
         labels: {severity: info}
         annotations:
-          summary: "The agent on {{ $labels.instance }} loses events, or cannot write its files"
+          summary: "The agent on {{ $labels.instance }} lost events or could not write its files in the last 15 minutes"

@@ -22,3 +22,20 @@ tests:
         exp_alerts:
           - exp_labels: {slurm_job_id: "2", severity: warning}
             exp_annotations: {summary: Job 2 uses 10% of its cores}
+  # The agent on n1 loses events once, at 11 minutes, and that on n2 fails to write once. That on n3 lost events long ago.
+  - interval: 1m
+    input_series:
+      - {series: 'bpftrace_prof_agent_lost_events_total{instance="n1"}', values: 0x10 5000x50}
+      - {series: 'bpftrace_prof_agent_write_errors_total{instance="n2"}', values: 0x10 1x50}
+      - {series: 'bpftrace_prof_agent_lost_events_total{instance="n3"}', values: 70x60}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: AgentLosesData
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: info}
+            exp_annotations: {summary: The agent on n1 lost events or could not write its files in the last 15 minutes}
+          - exp_labels: {instance: n2, severity: info}
+            exp_annotations: {summary: The agent on n2 lost events or could not write its files in the last 15 minutes}
+      - eval_time: 30m
+        alertname: AgentLosesData
+        exp_alerts: []
