@@ -84,7 +84,7 @@ pub fn capabilities() -> Vec<Capability> {
         optional(
             "return probes",
             &bpf::has_safe_return_probes,
-            "on this kernel they would kill a process with a seccomp filter, so some functions that you name cost more to trace",
+            "they would kill a process with a seccomp filter on this kernel, or our own filter hides whether they would, so some functions that you name cost more to trace",
         ),
     ];
     unprivileged.into_iter().chain(privileged).collect()

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use libbpf_rs::btf::types::{Func, Typedef};
 use libbpf_rs::{Btf, libbpf_sys as sys};
 
+use crate::proc;
+
 /// Whether many uprobes attach at once, with a pid filter that covers all threads of a process.
 pub(crate) fn has_uprobe_multi() -> bool {
     let Some(program) = empty_uprobe_program(sys::BPF_TRACE_UPROBE_MULTI, 0) else { return false };
@@ -77,19 +79,28 @@ fn empty_program(kind: u32, (attach_type, target): (u32, u32), flags: u32) -> Op
 /// Whether a return probe is harmless under a seccomp filter, which a process may install at any time.
 ///
 /// From Linux 6.11 the trampoline makes a system call. Until filters were made to let it through,
-/// one that did not know it killed the process.
+/// one that did not know it killed the process. If we are under a filter ourselves, as in a container
+/// or a systemd unit, ENOSYS may be that filter's answer, and does not show that the kernel lacks the call.
 pub(crate) fn has_safe_return_probes() -> bool {
-    static IS_SAFE: LazyLock<bool> =
-        LazyLock::new(|| !knows_uretprobe(false) || knows_uretprobe(true));
+    static IS_SAFE: LazyLock<bool> = LazyLock::new(|| {
+        let status = proc::status(std::process::id());
+        let is_unfiltered = status.is_some_and(|status| status.seccomp.unwrap_or(0) == 0);
+        try_uretprobe(true) == Some(REACHED_KERNEL)
+            || (is_unfiltered && try_uretprobe(false) == Some(libc::ENOSYS))
+    });
     *IS_SAFE
 }
 
+/// No error has this number.
+const REACHED_KERNEL: i32 = 255;
+
 /// Makes that system call in a child, if `filtered` under a filter that answers it with ENOSYS.
-fn knows_uretprobe(filtered: bool) -> bool {
+/// Gives [`REACHED_KERNEL`] or the error's number, unless the child was killed.
+fn try_uretprobe(filtered: bool) -> Option<i32> {
     const SYS_URETPROBE: u32 = 335;
     extern "C" fn on_refusal(_: i32) {
         // SAFETY: _exit is safe in a signal handler.
-        unsafe { libc::_exit(0) }
+        unsafe { libc::_exit(REACHED_KERNEL) }
     }
     let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
@@ -106,17 +117,18 @@ fn knows_uretprobe(filtered: bool) -> bool {
         if child == 0 {
             // A kernel that knows the call answers one from outside the trampoline with SIGILL.
             libc::signal(libc::SIGILL, on_refusal as *const () as usize);
-            if filtered {
-                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+            let is_ready = !filtered
+                || (libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+                    && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) == 0);
+            if is_ready {
+                libc::syscall(SYS_URETPROBE.into());
             }
-            libc::syscall(SYS_URETPROBE.into());
-            libc::_exit((*libc::__errno_location() == libc::ENOSYS).into());
+            libc::_exit(*libc::__errno_location());
         }
         while child > 0
             && libc::waitpid(child, &mut status, 0) < 0
             && *libc::__errno_location() == libc::EINTR
         {}
     }
-    status == 0
+    libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status))
 }
