@@ -3,10 +3,10 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use bprof_harness::{Cgroup, Profile, Running, frame_names, number, run};
+use bprof_harness::{Cgroup, Profile, Running, frame_names, number, run, wait_until};
 use serde_json::json;
 
-use crate::{assert_contains, assert_near, family, profile, ready};
+use crate::{assert_contains, assert_near, chunks, family, profile, ready};
 
 pub fn record(profile: &Profile, flags: &str) -> Running {
     let mut profiler = Running::start(&mut profile.recorder(flags));
@@ -116,4 +116,76 @@ fn the_cgroup_wins_over_the_environment_unless_a_user_made_it() {
         assert_eq!(&json!([row["job"], row["step"], row["user"], row["account"]]), expected);
     }
     assert_eq!(profile.view("jobs").rows.len(), 5);
+}
+
+/// Ids that no real job has, since `--job` looks at the whole node.
+fn unused_job_ids() -> [String; 3] {
+    [0, 1, 2].map(|index| (4_000_000_000 + 3 * std::process::id() + index).to_string())
+}
+
+/// The variables are those that Slurm 22.05 gives `srun --het-group=1`. The cgroups are made by the test.
+#[test]
+fn a_heterogeneous_job_and_a_job_in_a_sluids_cgroup_are_recorded_whole() {
+    let (cgroup, family) = (Cgroup::default(), family());
+    let [leader, component, other] = unused_job_ids();
+    let variables = [
+        ("SLURM_JOB_ID", &*leader),
+        ("SLURM_JOB_ID_HET_GROUP_0", &leader),
+        ("SLURM_JOB_ID_HET_GROUP_1", &component),
+        ("SLURM_JOB_ACCOUNT", "physics"),
+        ("SLURM_JOB_ACCOUNT_HET_GROUP_0", "physics"),
+        ("SLURM_JOB_ACCOUNT_HET_GROUP_1", "biology"),
+    ];
+    let words = ["sh", "-c", "echo ready; read line; exec $0 brief", &family];
+    let start = |folder: &str, variables: &[(&str, &str)]| {
+        let mut command = cgroup.command(&format!("slurmstepd.scope/{folder}/step_0/user"), &words);
+        ready(command.uid(61001).envs(variables.iter().copied()))
+    };
+    let sluid = format!("s{leader:0>13}");
+    for (first, second) in [
+        (format!("job_{leader}"), format!("job_{component}")),
+        (sluid.clone(), sluid.replace("s0", "sA")),
+    ] {
+        let profile = profile();
+        // A stand-in for slurmstepd, whose title has the component's own id.
+        let _daemon = Running::start(
+            cgroup
+                .command(&format!("slurmstepd.scope/{second}/step_0/slurm"), &["cat"])
+                .arg0(format!("slurmstepd: [{component}.0]")),
+        );
+        // The first is listed before any process that says what its job is.
+        let mut early = [start(&first, &[]), start(&first, &variables), start(&second, &variables)];
+        let mut outsider = start(&format!("job_{other}"), &variables);
+        let profiler = record(&profile, &format!("--probes none --job {leader}"));
+        // These are moved in later with no variables, as adopted ssh logins are.
+        let mut logins = [&first, &second].map(|folder| {
+            let login = ready(Command::new(words[0]).args(&words[1..]).uid(61001));
+            cgroup.admit(&format!("slurmstepd.scope/{folder}/step_extern/user"), login.pid());
+            login
+        });
+        let job_of = |process: &Running| {
+            let categories = profile.view("categories").rows.into_iter();
+            let mut rows = categories.filter(|row| row["level"] == "process");
+            rows.find(|row| row["id"] == process.pid())
+                .map(|row| json!([row["job"], row["account"]]))
+        };
+        wait_until("the logins are recorded", || {
+            let recorded = chunks(&profile.recording()).into_iter().flat_map(|it| it.processes);
+            let pids: Vec<_> = recorded.map(|process| process.pid).collect();
+            logins.iter().all(|login| pids.contains(&login.pid()))
+        });
+        let all = early.iter_mut().chain(&mut logins).chain([&mut outsider]);
+        all.for_each(|process| drop(process.finish().succeeded()));
+        finish(profiler);
+
+        let expected = [
+            json!([leader, null]),
+            json!([leader, "physics"]),
+            json!([component, "biology"]),
+            json!([leader, null]),
+            json!([component, null]),
+        ];
+        assert_eq!(early.iter().chain(&logins).map(job_of).collect::<Vec<_>>(), expected.map(Some));
+        assert_eq!(job_of(&outsider), None);
+    }
 }

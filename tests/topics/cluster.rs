@@ -89,6 +89,21 @@ fn one_command_records_every_node_and_a_missing_one_is_named() {
 }
 
 #[test]
+fn the_leaders_id_records_the_nodes_of_all_components_of_a_heterogeneous_job() {
+    let profile = profile();
+    let cluster = Cluster::start(&profile);
+    let submit = "sbatch --parsable --wrap 'srun --het-group=0,1 sh -c \"touch \\$(hostname).up; sleep 1000\"' \
+                  --nodelist n1 : --nodelist n2";
+    let leader = run(&mut cluster.on("head", submit)).succeeded().stdout;
+    wait_until("both components run", || {
+        ["n1.up", "n2.up"].iter().all(|name| profile.scratch().join(name).exists())
+    });
+    let record = format!("{PROFILER} --job {} --every-node -d 0.5 -o out", leader.trim());
+    run(&mut cluster.on("head", &record)).succeeded();
+    assert_eq!(profile.summary()["hosts"], json!(["n1", "n2"]));
+}
+
+#[test]
 fn prometheus_scrapes_both_agents_and_answers_the_dashboard() {
     let profile = profile();
     let (_, cluster) = (profile.share(&faults()), Cluster::start(&profile));

@@ -95,6 +95,19 @@ pub struct Job {
     /// Slurm's name for this node.
     #[prost(string, tag = "7")]
     pub node: String,
+    /// The id of the first component, if this is a later component of a heterogeneous job.
+    #[prost(string, tag = "8")]
+    pub leader: String,
+    /// Its SLUID, if its cgroup is named by that.
+    #[prost(string, tag = "9")]
+    pub sluid: String,
+}
+
+impl Job {
+    /// Whether a user who gives `id` means it. A leader's id stands for all components, as it does in Slurm.
+    pub fn has_id(&self, id: &str) -> bool {
+        !id.is_empty() && [&self.id, &self.leader, &self.sluid].iter().any(|own| *own == id)
+    }
 }
 
 /// How a node's wall clock compared with a reference when its recording began.

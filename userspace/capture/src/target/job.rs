@@ -1,5 +1,7 @@
 //! Which Slurm job a process is in. Its cgroup wins over its environment, which its user can set.
 
+mod ids;
+
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +12,7 @@ use nix::unistd::User;
 use rustc_hash::FxHashMap;
 
 use crate::proc;
+use ids::{Ids, KnownIds, Statement};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const MAX_REMEMBERED: usize = 4096;
@@ -31,42 +34,41 @@ struct Place<'a> {
 #[derive(Default)]
 pub(super) struct Jobs {
     users: FxHashMap<u32, String>,
-    /// The id that each SLUID was first seen with, which is the one that Slurm itself gave.
-    ids: FxHashMap<String, String>,
+    ids: KnownIds,
 }
 
 impl Jobs {
     /// Sets the user and the job of `process`. It keeps its job if nothing says otherwise, as after `env -i`.
     pub(super) fn identify(&mut self, process: &mut Process, environment: &[OsString]) {
-        let variable = |name: &str| proc::value_in(environment, name);
         let name = |variable: Option<&str>| variable.filter(|text| is_name(text)).map(String::from);
         let cgroups = fs::read(proc::path(process.pid, "cgroup")).unwrap_or_default();
         let cgroups = String::from_utf8_lossy(&cgroups);
         let places: Vec<_> = cgroups.lines().filter_map(trusted_place).collect();
-        // slurmstepd has no such variable, but its title is `slurmstepd: [12.batch]`.
-        let title = process
-            .arguments
-            .first()
-            .and_then(|title| title.strip_prefix("slurmstepd: [")?.split('.').next())
-            .filter(|_| process.uid == Some(0));
-        let stated = variable("SLURM_JOB_ID")
-            .or(variable("SLURM_JOBID"))
-            .or(title)
-            .filter(|id| is_number(id));
+        let title = process.arguments.first().map(String::as_str);
+        let statement = Statement::new(title, process.uid, environment);
         let (earlier, place) = (process.job.take(), places.first().map(|(_, place)| place));
         let confined = earlier.as_ref().filter(|job| job.is_from_cgroup && cgroups.is_empty());
-        let id = match (place, confined) {
-            (Some(place), _) => Some(self.id_of(place.id, stated)),
-            (None, Some(job)) => Some(job.id.clone()),
-            (None, None) => stated
-                .map(String::from)
-                .or(earlier.as_ref().filter(|job| !job.is_from_cgroup).map(|job| job.id.clone())),
+        let alone = |id: &str| Ids { own: id.into(), leader: None };
+        let ids = match (places.first(), confined) {
+            (Some((folder, place)), _) => Some(self.ids.of(folder, place.id, &statement)),
+            (None, Some(job)) => Some(alone(&job.id)),
+            (None, None) => statement
+                .id()
+                .or(earlier.as_ref().filter(|job| !job.is_from_cgroup).map(|job| &*job.id))
+                .map(alone),
         };
         let is_from_cgroup = place.is_some() || confined.is_some();
+        let component = ids.as_ref().and_then(|ids| statement.component_index(&ids.own));
         // Variables that name another job say nothing about this one.
-        let agrees = stated.is_some() && stated == id.as_deref();
-        let variable = |name| variable(name).filter(|_| agrees);
-        process.job = id.clone().map(|id| {
+        let agrees =
+            component.is_some() || ids.as_ref().is_some_and(|ids| statement.id() == Some(&ids.own));
+        let variable = |name: &str| {
+            component
+                .and_then(|index| proc::value_in(environment, &format!("{name}_HET_GROUP_{index}")))
+                .or(proc::value_in(environment, name))
+                .filter(|_| agrees)
+        };
+        process.job = ids.map(|Ids { own: id, leader }| {
             let earlier = earlier.clone().filter(|job| job.id == id).unwrap_or_default();
             let cpus = places.iter().find_map(|(folder, _)| {
                 count_cpus(&fs::read_to_string(folder.join("cpuset.cpus")).ok()?)
@@ -87,6 +89,11 @@ impl Jobs {
                 cpus: cpus.unwrap_or(earlier.cpus.max(stated_cpus.unwrap_or(0))),
                 nodes: nodes.map_or(earlier.nodes, String::from),
                 node: name(variable("SLURMD_NODENAME")).unwrap_or(earlier.node),
+                leader: leader.unwrap_or(earlier.leader),
+                sluid: place
+                    .map(|place| place.id)
+                    .filter(|name| !is_number(name))
+                    .map_or(earlier.sluid, String::from),
             }
         });
         let of_roots_job = name(variable("SLURM_JOB_USER")).filter(|_| process.uid == Some(0));
@@ -95,16 +102,6 @@ impl Jobs {
             .or(of_roots_job)
             .or_else(|| Some(self.user(process.uid?)))
             .unwrap_or_default();
-    }
-
-    fn id_of(&mut self, folder: &str, stated: Option<&str>) -> String {
-        if self.ids.len() == MAX_REMEMBERED {
-            self.ids.clear();
-        }
-        match stated.filter(|_| !is_number(folder)) {
-            Some(stated) => self.ids.entry(folder.into()).or_insert(stated.into()).clone(),
-            None => self.ids.get(folder).map_or(folder, String::as_str).into(),
-        }
     }
 
     fn user(&mut self, uid: u32) -> String {

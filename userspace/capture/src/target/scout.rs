@@ -28,7 +28,7 @@ pub enum Scope {
     All,
     /// Those in the cgroup with this folder, or below it.
     Cgroup(PathBuf),
-    /// Those of the Slurm job with this id.
+    /// Those of the Slurm job with this id, and of its components if it leads a heterogeneous job.
     Job(String),
 }
 
@@ -72,10 +72,11 @@ impl Scope {
 }
 
 fn is_of_job(describer: &mut Describer, pid: u32, id: &str) -> bool {
-    describe_with(describer, pid).is_ok_and(|process| process.job.is_some_and(|job| job.id == id))
+    describe_with(describer, pid).is_ok_and(|process| process.job.is_some_and(|job| job.has_id(id)))
 }
 
-fn cgroup_members(root: &Path) -> Vec<u32> {
+/// The processes in the cgroup with this folder, or below it.
+pub(super) fn cgroup_members(root: &Path) -> Vec<u32> {
     let (mut members, mut pending) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = pending.pop() {
         // A process that is outside our pid namespace is listed as 0.
@@ -102,6 +103,8 @@ pub(crate) struct Scout {
     describer: Describer,
     /// The processes that slurmstepd has started, or that have changed their cgroup.
     suspects: Vec<u32>,
+    /// Whether processes may have entered the scope with no event for it.
+    is_stale: bool,
     listed: Instant,
     listing_took: Duration,
     /// The rest that the listings so far had still to pay for at `listed`.
@@ -114,6 +117,7 @@ impl Scout {
             scope,
             describer: Describer::for_identity(),
             suspects: Vec::new(),
+            is_stale: false,
             listed: Instant::now(),
             listing_took: Duration::ZERO,
             owed_rest: Duration::ZERO,
@@ -129,8 +133,9 @@ impl Scout {
         matches!(self.scope, None | Some(Scope::Job(_)))
     }
 
-    /// Has the next round look for the steps that a selected `srun` already has.
+    /// Has the next round look for the steps that a selected `srun` already has, or else for all of the scope.
     pub(crate) fn suspect_running_steps(&mut self, tasks: &Tasks<'_>) {
+        self.is_stale = self.scope.is_some();
         if self.scope.is_none() && tasks.named("srun").next().is_some() {
             let daemons = proc::processes()
                 .into_iter()
@@ -140,7 +145,7 @@ impl Scout {
     }
 
     fn until_listing(&self) -> Duration {
-        let rest = if self.suspects.is_empty() {
+        let rest = if self.suspects.is_empty() && !self.is_stale {
             LIST_EVERY.max(self.listing_took * ROUTINE_REST)
         } else {
             self.owed_rest.saturating_sub(MAX_SAVED_REST)
@@ -152,6 +157,7 @@ impl Scout {
         self.owed_rest =
             self.owed_rest.saturating_sub(self.listed.elapsed()) + took * PROMPTED_REST;
         (self.listed, self.listing_took) = (Instant::now(), took);
+        self.is_stale = false;
     }
 
     /// How much of a `tick` may pass before the next round. A newcomer has no samples until then.
@@ -161,13 +167,14 @@ impl Scout {
 
     /// The processes to add now.
     pub(crate) fn newcomers(&mut self, bpf: &Bpf, tasks: &Tasks<'_>) -> Vec<u32> {
+        let must_list = self.is_stale && self.until_listing().is_zero();
         let mut found = match &self.scope {
             None => self
                 .suspects
                 .drain(..)
                 .filter(|&pid| tasks.named("srun").any(|srun| has_started(srun, pid)))
                 .collect(),
-            Some(Scope::Job(id)) => self
+            Some(Scope::Job(id)) if !must_list => self
                 .suspects
                 .drain(..)
                 .filter(|&pid| is_of_job(&mut self.describer, pid, id))

@@ -46,8 +46,11 @@ pub fn run(args: &Record) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "profiling needs root; run it with sudo");
     let list = node_list(&job)?
         .with_context(|| format!("job {job} is not running; `squeue` lists those that are"))?;
-    let names = bprof_analysis::expand_hosts(&list)
+    let mut names = bprof_analysis::expand_hosts(&list)
         .with_context(|| format!("squeue gave {list}, which is no list of nodes"))?;
+    // Components may share a node.
+    names.sort();
+    names.dedup();
     ensure!(
         names.len() <= MAX_NODES,
         "job {job} has {} nodes, and the limit is {MAX_NODES}; use the agent's recordings",
@@ -114,7 +117,7 @@ pub fn run(args: &Record) -> Result<()> {
 /// Gives `None` unless the job is running.
 fn node_list(job: &str) -> Result<Option<String>> {
     let asked = slurm("squeue")
-        .args(["--noheader", "--states=RUNNING,SUSPENDED", "--format=%A %N", "--jobs", job])
+        .args(["--noheader", "--states=RUNNING,SUSPENDED", "--format=%A %i %N", "--jobs", job])
         .output();
     let answer = asked.map_err(|cause| {
         anyhow!("cannot run squeue: {cause}; --every-node needs Slurm's commands in root's PATH")
@@ -126,7 +129,12 @@ fn node_list(job: &str) -> Result<Option<String>> {
         "squeue failed: {}",
         errors.trim()
     );
-    Ok(output.lines().find_map(|line| line.strip_prefix(job)?.strip_prefix(' ')).map(String::from))
+    // A heterogeneous job has a line for each component, as `42 41+1 n2`. The other tasks of an array are not wanted.
+    let lists = output.lines().filter_map(|line| {
+        let [id, name, list] = line.split_whitespace().collect::<Vec<_>>().try_into().ok()?;
+        (id == job || name.split_once('+').is_some_and(|(leader, _)| leader == job)).then_some(list)
+    });
+    Ok(Some(lists.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty()))
 }
 
 /// Within an allocation, Slurm's commands take their options from its variables.
