@@ -92,6 +92,74 @@ fn a_file_gives_the_same_however_it_was_saved() {
     );
 }
 
+/// It has the form that rocprofiler-systems exports, and each setting that we use differs from its default.
+const PRESET: &str = r#"{
+    "metadata": {"name": "ours", "description": "For the group", "schema_version": "1"},
+    "tracing": {"enabled": false, "buffer_size_kb": {"value": 1024}},
+    "profiling": {"enabled": false, "flat_profile": {"enabled": true, "description": "No callers"}},
+    "sampling": {"enabled": false, "frequency_hz": {"value": 50, "unit": "Hz"}, "duration_sec": 2.5},
+    "domains": {
+        "gpu": {"enabled": true, "metrics": {"power": {"enabled": true}}},
+        "rocm": {"enabled": false},
+        "parallel": {"runtimes": {"mpi": {"enabled": false}, "openmp": {"enabled": false}}}
+    },
+    "output": {"path": {"value": "runs"}, "time_output": {"enabled": false}},
+    "hardware_counters": {"papi_events": {"value": ["PAPI_TOT_INS", "PAPI_TOT_CYC"]}},
+    "advanced": {"collapse_threads": {"enabled": true}, "max_depth": {"value": 9}},
+    "output": {"use_pid": {"enabled": true}}
+}"#;
+
+#[test]
+fn a_preset_in_sections_gives_what_its_flat_form_does() {
+    let profile = profile();
+    let flat = "TRACE off\nPROFILE off\nFLAT_PROFILE on\nUSE_SAMPLING off\nSAMPLING_FREQ 50\n\
+                SAMPLING_DURATION 2.5\nUSE_ROCM off\nUSE_MPIP off\nUSE_OMPT off\nOUTPUT_PATH runs\n\
+                TIME_OUTPUT off\nUSE_PID on\nCOLLAPSE_THREADS on\nMAX_DEPTH 9";
+    let [preset, flat] = [PRESET, flat].map(|file| config(&profile, file, |it| it).succeeded());
+    assert_eq!(value(&preset, "SAMPLING_FREQ"), 50);
+    assert_eq!(preset.stdout, flat.stdout);
+    assert_eq!(preset.stderr.lines().count(), 1, "{}", preset.stderr);
+    assert_contains(
+        &preset.stderr,
+        &["here: domains.gpu, domains.gpu.metrics.power, hardware_counters.papi_events, \
+           tracing.buffer_size_kb;"],
+    );
+    let misspelt = config(&profile, PRESET.replace("frequency_hz", "frequncy_hz"), |it| it);
+    assert_contains(&misspelt.stderr, &["line 5", "did you mean sampling.frequency_hz?"]);
+    let bad = config(&profile, PRESET.replace("50", "0"), |it| it);
+    assert_eq!(bad.status.code(), Some(2));
+    assert_contains(&bad.stderr, &["line 5: sampling.frequency_hz cannot be `0`"]);
+}
+
+#[test]
+fn no_setting_of_a_json_file_is_dropped_in_silence_and_null_is_the_default() {
+    let profile = profile();
+    let read = |file: &str| config(&profile, file, |it| it).succeeded();
+    fs::write(profile.scratch().join(".bpftrace-prof.cfg"), "LABEL = earlier").unwrap();
+    let nulls = read(
+        r#"{"LABEL": null, "OUTPUT_PREFIX": {"value": null}, "sampling": {"frequency_hz": null}}"#,
+    );
+    assert_eq!(["LABEL", "OUTPUT_PREFIX"].map(|name| value(&nulls, name)), ["", ""]);
+    assert_eq!((value(&nulls, "SAMPLING_FREQ"), nulls.stderr), (199.into(), String::new()));
+
+    let beside = read(
+        r#"{"MAX_DEPTH": 3, "settings": {"PROBES": ["mpi", "io"]}, "ours": {"MAX_WIDTH": 9}}"#,
+    );
+    assert_eq!(
+        (value(&beside, "MAX_DEPTH"), value(&beside, "PROBES")),
+        (3.into(), "mpi,io".into())
+    );
+    assert_contains(&beside.stderr, &["no use here: ours.MAX_WIDTH;"]);
+    assert_eq!(config(&profile, r#"[{"MAX_DEPTH": 3}]"#, |it| it).status.code(), Some(2));
+
+    let many: String = (0..300).map(|number| format!("THEIRS_{number} = 1\n")).collect();
+    assert_eq!(read(&many).stderr.matches("THEIRS_").count(), 300);
+
+    profile.launch("-F 7", &["true"]);
+    let of_run = read(&fs::read_to_string(profile.folder().join("metadata.json")).unwrap());
+    assert_eq!((value(&of_run, "SAMPLING_FREQ"), of_run.stderr), (7.into(), String::new()));
+}
+
 #[test]
 fn mistakes_are_named() {
     let profile = profile();

@@ -1,4 +1,4 @@
-//! Reads a config file: `KEY = value` lines as Omnitrace has them, or its JSON.
+//! Reads a config file: `KEY = value` lines as Omnitrace has them, or JSON.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -7,8 +7,6 @@ use std::io::Read;
 use std::path::Path;
 
 use bprof_capture::Invoker;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
 /// Fifty times a generated file with every Omnitrace setting.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -16,7 +14,7 @@ const MAX_VALUE_BYTES: usize = 1 << 16;
 /// All values of a file together, once their variables are replaced.
 const MAX_EXPANDED_BYTES: usize = 4 << 20;
 /// Settings and variables. Omnitrace has about 300 settings.
-const MAX_ENTRIES: usize = 4096;
+pub(super) const MAX_ENTRIES: usize = 4096;
 const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
 
 /// A setting as it was given, and where.
@@ -37,7 +35,7 @@ pub(super) fn read(path: &Path, invoker: &Invoker) -> Result<Vec<Entry>, String>
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let entries = match text.trim_start().starts_with('{') {
-        true => json(&text, &shown)?,
+        true => super::json::entries(&text, &shown)?,
         false => {
             let environment = invoker.variables();
             let lookup =
@@ -56,38 +54,7 @@ pub(super) fn read(path: &Path, invoker: &Invoker) -> Result<Vec<Entry>, String>
     }
 }
 
-/// The object under `settings` or under the tool's name, or else the whole. A value may be under `value`.
-fn json(text: &str, file: &str) -> Result<Vec<Entry>, String> {
-    let malformed = |error: serde_json::Error| {
-        format!("{file}, line {}: {error}; correct the JSON", error.line())
-    };
-    serde_json::from_str::<Value>(text).map_err(malformed)?;
-    // A raw value is a slice of the text, so its address tells its line.
-    let members = |object| serde_json::from_str::<BTreeMap<String, &RawValue>>(object).ok();
-    let keys = ["omnitrace", "rocprofiler-systems", "timemory", "metadata", "settings"];
-    let settings = keys.into_iter().fold(members(text).unwrap_or_default(), |outer, key| {
-        outer.get(key).copied().map_or(outer, |inner| members(inner.get()).unwrap_or_default())
-    });
-    if settings.len() > MAX_ENTRIES {
-        return Err(too_many(file));
-    }
-    let mut settings: Vec<_> = settings.into_iter().collect();
-    settings.sort_by_key(|(_, raw)| raw.get().as_ptr());
-    let line_ends: Vec<_> = text.match_indices('\n').map(|(_, end)| end.as_ptr()).collect();
-    let entries = settings.into_iter().map(|(name, raw)| {
-        let line = 1 + line_ends.partition_point(|&end| end < raw.get().as_ptr());
-        let value: Value = serde_json::from_str(raw.get()).map_err(malformed)?;
-        let value = value.get("value").unwrap_or(&value);
-        Ok(Entry {
-            name,
-            value: value.as_str().map_or(value.to_string(), String::from),
-            place: format!("{file}, line {line}"),
-        })
-    });
-    entries.collect()
-}
-
-fn too_many(file: &str) -> String {
+pub(super) fn too_many(file: &str) -> String {
     format!("{file} is over the limit of {MAX_ENTRIES} settings and variables; give a config file")
 }
 
@@ -99,7 +66,8 @@ fn lines(
     let (mut entries, mut variables) = (Vec::new(), BTreeMap::new());
     let (mut count, mut expanded_bytes) = (0, 0);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        let is_heading = line.starts_with('[') && line.ends_with(']');
+        // A JSON array on one line is no heading.
+        let is_heading = line.starts_with('[') && line.ends_with(']') && !line.contains(['{', '=']);
         if line.is_empty()
             || is_heading
             || ["#", ";", "//"].iter().any(|start| line.starts_with(start))

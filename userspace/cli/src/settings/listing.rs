@@ -14,7 +14,7 @@ use crate::private;
 
 pub fn run(args: &Config) -> Result<()> {
     let invoker = Invoker::detect();
-    let settings = Settings::load(&args.configuration, &invoker)?;
+    let settings = Settings::load_and_name(&args.configuration, &invoker, usize::MAX)?;
     let text = match args.format {
         ConfigFormat::Json => format!("{:#}\n", json!({ "settings": as_json(&settings) })),
         ConfigFormat::Markdown => as_markdown(),

@@ -1,6 +1,7 @@
 //! Settings: flags beat the environment, which beats files.
 
 mod file;
+mod json;
 pub mod listing;
 pub mod table;
 
@@ -13,7 +14,7 @@ use crate::args::Configuration;
 use crate::{WrongUsage, parse, terminal};
 use file::Entry;
 pub use table::Key;
-use table::{ALIASES, ALL, Kind, UNUSED_LOOKALIKES};
+use table::{ALIASES, ALL, Kind, PRESET_PATHS, UNUSED_LOOKALIKES};
 
 /// Where two give one setting, the later wins.
 const PREFIXES: [&str; 3] = ["OMNITRACE_", "ROCPROFSYS_", "BPFTRACE_PROF_"];
@@ -27,7 +28,8 @@ const DEFAULT_FILES: [&str; 6] = [
 ];
 /// The variable that lists files to read in place of those.
 const CONFIG_FILE: &str = "CONFIG_FILE";
-const MAX_LISTED: usize = 12;
+/// A file that Omnitrace generated has hundreds of unused settings, and only `config` names more than this.
+const MAX_LISTED: usize = 40;
 
 /// The values that the user gave, all of them valid, each with its source.
 #[derive(Clone, Default)]
@@ -36,6 +38,15 @@ pub struct Settings(BTreeMap<Key, (String, &'static str)>);
 impl Settings {
     /// Reads the files, the environment and `--set`, and warns of what it cannot use.
     pub fn load(args: &Configuration, invoker: &Invoker) -> Result<Self, WrongUsage> {
+        Self::load_and_name(args, invoker, MAX_LISTED)
+    }
+
+    /// The same, with a warning that names up to `most_named` unused settings.
+    fn load_and_name(
+        args: &Configuration,
+        invoker: &Invoker,
+        most_named: usize,
+    ) -> Result<Self, WrongUsage> {
         let variables: Vec<_> = invoker
             .variables()
             .into_iter()
@@ -90,10 +101,10 @@ impl Settings {
         if !unused.is_empty() {
             let more = unused
                 .len()
-                .checked_sub(MAX_LISTED)
+                .checked_sub(most_named)
                 .filter(|&more| more > 0)
-                .map(|more| format!(" and {more} more"));
-            let names = unused.into_iter().take(MAX_LISTED).collect::<Vec<_>>().join(", ");
+                .map(|more| format!(" and {more} more, which `bpftrace-prof config` names"));
+            let names = unused.into_iter().take(most_named).collect::<Vec<_>>().join(", ");
             warn(&format!(
                 "ignoring settings that have no use here: {names}{}; `bpftrace-prof config` lists those that have",
                 more.unwrap_or_default()
@@ -136,6 +147,15 @@ impl Settings {
     /// Gives a setting another default, for one command.
     pub fn set_default(&mut self, key: Key, value: &str) {
         self.0.entry(key).or_insert((value.into(), "flag"));
+    }
+
+    /// Warns of the settings that were given and that `command` does not read, and forgets them.
+    pub fn keep_only(&mut self, used: &[Key], command: &str) {
+        let unused = self.0.extract_if(.., |key, _| !used.contains(key));
+        let names: Vec<_> = unused.map(|(key, _)| key.definition().name).collect();
+        if !names.is_empty() {
+            warn(&format!("ignoring settings that have no use in {command}: {}", names.join(", ")));
+        }
     }
 
     /// Each that was given, as `--set` takes it.
@@ -212,7 +232,7 @@ impl Settings {
 /// The setting of this name, in any case and with or without a prefix.
 pub fn key_named(name: &str) -> Option<Key> {
     let bare = bare(name);
-    names().find(|(known, _)| *known == bare).map(|(_, key)| key)
+    names().find(|(known, _)| known.eq_ignore_ascii_case(&bare)).map(|(_, key)| key)
 }
 
 /// `path`, with the user's home folder for a leading `~`.
@@ -222,7 +242,7 @@ pub fn at_home(path: &str, invoker: &Invoker) -> PathBuf {
 }
 
 fn names() -> impl Iterator<Item = (&'static str, Key)> {
-    ALL.iter().map(|(key, definition)| (definition.name, *key)).chain(ALIASES)
+    ALL.iter().map(|(key, definition)| (definition.name, *key)).chain(ALIASES).chain(PRESET_PATHS)
 }
 
 fn bare(name: &str) -> String {
@@ -231,9 +251,12 @@ fn bare(name: &str) -> String {
 }
 
 fn nearest(name: &str) -> Option<&'static str> {
-    let distances = names().map(|(known, _)| {
+    // A path in a preset can only be a misspelling of another, and likewise for a plain name.
+    let alike = names().filter(|(known, _)| known.contains('.') == name.contains('.'));
+    let distances = alike.map(|(known, _)| {
         // The prefix may be what is misspelt.
-        let spellings = PREFIXES.iter().chain(&[""]).map(|prefix| format!("{prefix}{known}"));
+        let spellings =
+            PREFIXES.iter().chain(&[""]).map(|prefix| format!("{prefix}{known}").to_uppercase());
         let close = spellings.filter(|spelling| spelling.len().abs_diff(name.len()) <= 2);
         let is_start =
             known.len() > 8 && name.starts_with(known) && !name[known.len()..].contains('_');

@@ -105,8 +105,27 @@ pub const ALIASES: [(&str, Key); 8] = [
     ("DURATION", Key::SAMPLING_DURATION),
 ];
 
+/// Where rocprofiler-systems' presets have them. The key `enabled` or `value` follows each path.
+pub const PRESET_PATHS: [(&str, Key); 14] = [
+    ("tracing", Key::USE_PERFETTO),
+    ("profiling", Key::USE_TIMEMORY),
+    ("profiling.flat_profile", Key::FLAT_PROFILE),
+    ("sampling", Key::USE_SAMPLING),
+    ("sampling.frequency_hz", Key::SAMPLING_FREQ),
+    ("sampling.duration_sec", Key::SAMPLING_DURATION),
+    ("domains.rocm", Key::USE_ROCTRACER),
+    ("domains.parallel.runtimes.mpi", Key::USE_MPIP),
+    ("domains.parallel.runtimes.openmp", Key::USE_OMPT),
+    ("output.path", Key::OUTPUT_PATH),
+    ("output.time_output", Key::TIME_OUTPUT),
+    ("output.use_pid", Key::USE_PID),
+    ("advanced.collapse_threads", Key::COLLAPSE_THREADS),
+    ("advanced.max_depth", Key::MAX_DEPTH),
+];
+
 /// Omnitrace's settings that look like one of ours and are no misspelling of it.
-pub const UNUSED_LOOKALIKES: [&str; 12] = [
+pub const UNUSED_LOOKALIKES: [&str; 13] = [
+    "OUTPUT.FILE_OUTPUT",
     "USE_ROCPROFILER",
     "USE_ROCM_SMI",
     "USE_ROCTX",
