@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::{PROFILER, assert_contains, assert_near, calls, family, files_in, pro
 
 pub const ANN: u32 = 61001;
 pub const BEN: u32 = 61002;
+const UNIT: &str = include_str!("../../deploy/bpftrace-prof-agent.service");
 
 pub fn job(cgroup: &Cgroup, id: u32, uid: u32, words: &[&str]) -> Command {
     let mut command =
@@ -31,7 +32,7 @@ pub fn job(cgroup: &Cgroup, id: u32, uid: u32, words: &[&str]) -> Command {
     command
 }
 
-/// Leaves the command only the capabilities that the systemd unit does, less the one that the manual lets go.
+/// Leaves the command only the capabilities that the systemd unit does, less the one that the manual lets go, and its priority.
 pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
     let known = [
         (0, "CHOWN"),
@@ -44,19 +45,19 @@ pub fn as_in_the_unit(command: &mut Command) -> &mut Command {
         (39, "BPF"),
         (40, "CHECKPOINT_RESTORE"),
     ];
-    let line = include_str!("../../deploy/bpftrace-prof-agent.service")
-        .lines()
-        .find_map(|line| line.strip_prefix("CapabilityBoundingSet="))
-        .unwrap();
+    let line = UNIT.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
     let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let kept: Vec<u64> = line
         .split(' ')
         .filter(|&name| name != "CAP_SYS_ADMIN" || paranoia.trim().parse::<i32>().unwrap() > 2)
         .map(|name| known.iter().find(|(_, known)| name[4..] == **known).unwrap().0)
         .collect();
+    let nice = UNIT.lines().find_map(|line| line.strip_prefix("Nice="));
+    let nice = nice.map_or(0, |nice| nice.parse().unwrap());
     // SAFETY: the closure makes system calls that take no pointers.
     unsafe {
         command.pre_exec(move || {
+            libc::setpriority(libc::PRIO_PROCESS, 0, nice);
             (0..64u64)
                 .filter(|number| !kept.contains(number))
                 .for_each(|number| _ = libc::prctl(libc::PR_CAPBSET_DROP, number));
@@ -91,6 +92,8 @@ fn each_job_has_its_series_its_figures_and_a_recording_that_only_its_owner_reads
         &profile,
         &format!("--cgroup {} -F 199 --linger 3s", cgroup.path()),
     )));
+    // SAFETY: getpriority takes no pointers.
+    assert_eq!(unsafe { libc::getpriority(libc::PRIO_PROCESS, agent.process.pid()) }, -10);
     let _endless = Running::start(
         job(&cgroup, 8, BEN, &[&family, "endless"]).env("SLURM_JOB_ACCOUNT", "biology"),
     );
@@ -253,6 +256,10 @@ fn the_size_limit_takes_from_the_user_who_has_most() {
     assert_eq!(files_in(&profile.folder().join("jobs")), ["1-61002", "2-61001"]);
     let all = [parts(&profile, "1-61002"), parts(&profile, "2-61001")].concat();
     assert!(all.iter().map(|part| part.metadata().unwrap().len()).sum::<u64>() <= 30_200);
+    assert_contains(
+        &profile.view_of("jobs/2-61001", "summary").notes,
+        &["s at the job's start: parts of the recording are missing", "--max-size"],
+    );
 }
 
 #[test]
@@ -373,6 +380,49 @@ fn an_unsafe_set_up_is_refused() {
     fs::create_dir(profile.scratch().join("theirs")).unwrap();
     std::os::unix::fs::chown(profile.scratch().join("theirs"), Some(ANN), None).unwrap();
     assert_contains(&refusal("-o theirs/out --listen 0"), &["users other than root can change"]);
+}
+
+/// Puts the command under a seccomp filter that answers the system call `number` with ENOSYS.
+fn refusing(command: &mut Command, number: u32) -> &mut Command {
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, number),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    // SAFETY: the closure makes one system call, whose arguments outlive it.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+            let result = libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+            if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        })
+    }
+}
+
+/// systemd's filters answer so for the calls that libseccomp does not know. Only an older kernel shows the refusal.
+#[test]
+fn under_a_filter_return_probes_need_a_kernel_that_lets_their_system_call_through() {
+    const URETPROBE: u32 = 335;
+    let mut caller = Command::new(PROFILER);
+    // SAFETY: the closure makes system calls that take no pointers.
+    unsafe {
+        refusing(caller.arg("--version"), URETPROBE).pre_exec(|| {
+            libc::signal(libc::SIGILL, libc::SIG_DFL);
+            libc::syscall(URETPROBE.into());
+            Ok(())
+        })
+    };
+    let profile = profile();
+    // The kernel answers the call with SIGILL when it does not come from a return probe.
+    let gets_through =
+        run(caller.current_dir(profile.scratch())).status.signal() == Some(libc::SIGILL);
+    let checked = run(refusing(profile.command().arg("check"), URETPROBE)).succeeded();
+    assert_contains(
+        &checked.stdout,
+        &[if gets_through { "yes return probes" } else { "no return probes" }],
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ use bprof_analysis::views::jobs::ledger::Page;
 use bprof_analysis::views::jobs::{self, Row, Usage};
 use bprof_analysis::views::{categories::Shares, counters};
 use bprof_analysis::{Category, Error, Run};
+use bprof_recording::Nanos;
 
 use crate::store;
 
@@ -39,9 +40,9 @@ pub(crate) struct Accounts {
     pub(crate) bpf_s: f64,
     pub(crate) recorded_bytes: u64,
     pub(crate) write_errors: u64,
-    /// What has been added since the page was turned.
+    /// What has been added since the page was turned. Its rows are in `page_rows`, by job.
+    page: Page,
     page_rows: BTreeMap<String, Row>,
-    page_lost: u64,
 }
 
 impl Accounts {
@@ -56,7 +57,9 @@ impl Accounts {
             self.incomplete_stacks += if sampled.is_complete { 0 } else { sampled.count };
         }
         self.lost_events += lost;
-        self.page_lost += lost;
+        self.page.lost_events += lost;
+        let start = Nanos(run.header(0).started_unix_ns).seconds();
+        self.page.watched_unix_s.get_or_insert(start..start).end = start + run.duration().seconds();
         let of_devices = counters::compute(run)?.rows.into_iter().filter(|row| row.pid.is_none());
         self.devices.extend(of_devices.filter_map(|row| Some(((row.name, row.device?), row.mean))));
         Ok(())
@@ -69,10 +72,16 @@ impl Accounts {
     ) {
         let mut id = row.job.clone().unwrap_or_default();
         row.recording = row.uid.map(|uid| store::job_folder(&id, uid).display().to_string());
-        if !id.is_empty()
-            && (self.page_rows.len() < MAX_PAGE_JOBS || self.page_rows.contains_key(&id))
-        {
+        let is_on_page = self.page_rows.contains_key(&id);
+        if is_on_page || (!id.is_empty() && self.page_rows.len() < MAX_PAGE_JOBS) {
             self.page_rows.entry(id.clone()).or_default().add(&row);
+        } else if !id.is_empty() {
+            self.page.is_full = true;
+        }
+        // A reader of the pages works this out for itself, since it knows which of them it has.
+        if let Some(&began) = self.page.began_unix_s.get(&id).filter(|_| !is_on_page) {
+            let covered = self.jobs.get(&id).map_or(began, |account| account.row.end_unix_s);
+            row.uncovered_s = (row.start_unix_s - covered).max(0.0);
         }
         if self.jobs.len() >= MAX_JOBS && !self.jobs.contains_key(&id) {
             (id, cpus, libraries) = ("other".into(), 0, BTreeSet::new());
@@ -108,10 +117,15 @@ impl Accounts {
     }
 
     pub(crate) fn page(&self) -> Page {
-        Page { lost_events: self.page_lost, rows: self.page_rows.values().cloned().collect() }
+        Page { rows: self.page_rows.values().cloned().collect(), ..self.page.clone() }
     }
 
-    pub(crate) fn turn_page(&mut self) {
-        (self.page_rows, self.page_lost, self.devices) = Default::default();
+    /// Begins the page of a new capture. It is given when each user in each running job began.
+    pub(crate) fn turn_page(&mut self, running: &BTreeMap<store::Key, u64>) {
+        (self.page, self.page_rows, self.devices) = Default::default();
+        for ((job, _), &began) in running.iter().filter(|((job, _), _)| !job.is_empty()) {
+            let earliest = self.page.began_unix_s.entry(job.clone()).or_insert(f64::MAX);
+            *earliest = earliest.min(Nanos(began).seconds());
+        }
     }
 }

@@ -1,19 +1,19 @@
 //! Takes each chunk of the capture to the recordings and the accounts, and publishes the result.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bprof_analysis::{Filter, Live, Run};
-use bprof_recording::{Chunk, Nanos};
+use bprof_recording::{Chunk, Header, Nanos, Process};
 use parking_lot::Mutex;
 
 use crate::accounts::Accounts;
-use crate::store::Store;
+use crate::recent::Recent;
+use crate::store::{self, Key, Store};
 use crate::{Config, Error};
 
-/// The longest profile that a request can ask for.
-pub(crate) const MAX_PROFILE: Duration = Duration::from_secs(60);
 const ACCOUNT_EVERY: Nanos = Nanos(4_500_000_000);
 const _: () = assert!(ACCOUNT_EVERY.0 < Live::KEEP_UNSAMPLED.0);
 /// Past either of these the capture is renewed early, but not before it has run for a while.
@@ -22,23 +22,13 @@ const MAX_MODULES: usize = 4000;
 const SHORTEST_CAPTURE: Nanos = Nanos(60_000_000_000);
 
 /// What the server reads. Each lock is held only to copy from it.
+#[derive(Default)]
 pub(crate) struct Shared {
-    pub(crate) live: Mutex<Live>,
+    pub(crate) recent: Mutex<Recent>,
     pub(crate) accounts: Mutex<Arc<Accounts>>,
     pub(crate) last_chunk: Mutex<Option<Instant>>,
     pub(crate) refused_requests: AtomicU64,
     pub(crate) is_crowded: AtomicBool,
-}
-
-impl Default for Shared {
-    fn default() -> Self {
-        let (accounts, last_chunk, refused_requests, is_crowded) = Default::default();
-        Self { live: Mutex::new(new_live()), accounts, last_chunk, refused_requests, is_crowded }
-    }
-}
-
-fn new_live() -> Live {
-    Live::new(MAX_PROFILE + Duration::from_secs(2))
 }
 
 pub(crate) struct Collector<'a> {
@@ -66,9 +56,15 @@ impl<'a> Collector<'a> {
     }
 
     pub(crate) fn add(&mut self, chunk: &Chunk) {
-        let mut live = self.shared.live.lock();
-        let before = live.tables().progress();
-        live.add(chunk);
+        if let Some(header) = &chunk.header {
+            let running = beginnings(header, &chunk.processes);
+            self.store.begin_capture(header, &running);
+            self.accounts.turn_page(&running);
+        }
+        let mut recent = self.shared.recent.lock();
+        let before = recent.present().tables().progress();
+        recent.add(chunk);
+        let live = recent.present();
         let (tables, now) = (live.tables(), live.now());
         let pieces = self.store.split(tables, chunk, before);
         let is_crowded =
@@ -77,7 +73,7 @@ impl<'a> Collector<'a> {
         let progress = tables.progress();
         let due = (progress.finished || now.since(self.accounted) >= ACCOUNT_EVERY)
             .then(|| live.excerpt(self.accounted, |_| true));
-        drop(live);
+        drop(recent);
         *self.shared.last_chunk.lock() = Some(Instant::now());
         self.store.write(pieces);
         // These may name any user's files, so they go in no user's recording.
@@ -95,7 +91,7 @@ impl<'a> Collector<'a> {
         let added = Run::of_chunk(excerpt, Filter::default())
             .and_then(|run| self.accounts.add(&run, lost, self.config.linger));
         added.unwrap_or_else(|error| (self.config.log)(&error.to_string()));
-        self.store.write_page(&self.accounts.page());
+        self.store.write_page(&self.accounts.page(), progress.finished);
         (self.accounts.recorded_bytes, self.accounts.write_errors) =
             (self.store.bytes(), self.store.errors);
         *self.shared.accounts.lock() = Arc::new(self.accounts.clone());
@@ -104,9 +100,23 @@ impl<'a> Collector<'a> {
     /// Makes ready for a capture with other ids and another clock.
     pub(crate) fn end_capture(&mut self) {
         self.store.end_capture();
-        self.accounts.turn_page();
-        *self.shared.live.lock() = new_live();
+        self.shared.recent.lock().end_capture();
         self.shared.is_crowded.store(false, Ordering::Relaxed);
         (self.accounted, self.sampling_ns) = (Nanos(0), 0);
     }
+}
+
+/// When the oldest of each job's and user's `processes` began, in nanoseconds since 1970.
+fn beginnings(header: &Header, processes: &[Process]) -> BTreeMap<Key, u64> {
+    let mut beginnings = BTreeMap::new();
+    for process in processes {
+        let Some((job, uid)) = store::key_of(process) else { continue };
+        let stat = procfs::process::Process::new(process.pid as i32).and_then(|it| it.stat());
+        let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
+        let age_ns =
+            stat.map_or(0, |stat| header.started_boot_ns.saturating_sub(stat.starttime * tick_ns));
+        let earliest = beginnings.entry((job.into(), uid)).or_insert(u64::MAX);
+        *earliest = header.started_unix_ns.saturating_sub(age_ns).min(*earliest);
+    }
+    beginnings
 }

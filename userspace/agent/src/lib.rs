@@ -4,6 +4,7 @@ mod accounts;
 mod collector;
 mod http;
 mod metrics;
+mod recent;
 mod store;
 
 use std::io;
@@ -12,14 +13,12 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::Duration;
 
 use bprof_capture::{Options, Profiler, Scope, Selection};
 
 use collector::{Collector, Shared};
-
-/// The capture starts afresh this often. That frees its tables, and lets go of the files that old jobs mapped.
-const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
 /// Why the agent cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +34,9 @@ pub enum Error {
     Token(PathBuf, String),
     #[error("cannot use {0} for TLS: {1}; give a certificate chain and its private key, in PEM")]
     Tls(PathBuf, String),
-    #[error("cannot write to {0}: {1}; choose another folder with -o")]
+    #[error(
+        "cannot write to {0}: {1}; choose another folder with -o, or under systemd add this one to ReadWritePaths="
+    )]
     Folder(PathBuf, io::Error),
 }
 
@@ -53,6 +54,8 @@ pub struct Config {
     pub max_age: Duration,
     /// How long a job's series outlast it, so that its last values are scraped.
     pub linger: Duration,
+    /// How often the capture starts afresh. That frees its tables, and the files that old jobs mapped.
+    pub renew_every: Duration,
     /// Where it serves.
     pub listen: SocketAddr,
     /// The file with the token that requests must bear.
@@ -78,26 +81,30 @@ pub fn run(config: &Config, mut should_stop: impl FnMut() -> bool) -> Result<(),
         Some(format!("serving {}, and writing to {}", server.url(), config.folder.display()));
     server.start(shared.clone()).map_err(|cause| Error::Listen(config.listen, cause))?;
     loop {
-        let mut renews = false;
-        let output = |chunk| {
-            collector.add(&chunk);
-            Ok(())
-        };
-        let recorded = profiler.stream(output, |status| {
-            greeting.take().into_iter().for_each(|line| (config.log)(&line));
-            if should_stop() {
-                return ControlFlow::Break(());
-            }
-            renews = status.elapsed > RENEW_EVERY || shared.is_crowded.load(Ordering::Relaxed);
-            if renews { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let (recorded, next) = thread::scope(|scope| {
+            // The next capture's programs are loaded while this one runs, since that takes long.
+            let (mut loading, mut renews) = (None, false);
+            let output = |chunk| {
+                collector.add(&chunk);
+                Ok(())
+            };
+            let recorded = profiler.stream(output, |status| {
+                greeting.take().into_iter().for_each(|line| (config.log)(&line));
+                if should_stop() {
+                    return ControlFlow::Break(());
+                }
+                renews = (status.elapsed > config.renew_every
+                    || shared.is_crowded.load(Ordering::Relaxed))
+                    && loading.get_or_insert_with(|| scope.spawn(load)).is_finished();
+                if renews { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            (recorded, loading.filter(|_| renews).map(|loading| loading.join()))
         });
         collector.end_capture();
         recorded?;
-        if !renews {
-            return Ok(());
-        }
+        let Some(next) = next else { return Ok(()) };
+        profiler = next.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         // SAFETY: malloc_trim has no preconditions.
         unsafe { libc::malloc_trim(0) };
-        profiler = load()?;
     }
 }

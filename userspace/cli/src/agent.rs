@@ -9,9 +9,23 @@ use crate::settings::Key;
 use crate::signals::Signals;
 use crate::{options, terminal};
 
+/// The others are about a run's folder and files, or cost too much to be always on.
+const USED_SETTINGS: [Key; 9] = [
+    Key::SAMPLING_FREQ,
+    Key::PROBES,
+    Key::USE_MPIP,
+    Key::USE_OMPT,
+    Key::USE_ROCTRACER,
+    Key::OVERHEAD,
+    Key::WAITS,
+    Key::LABEL,
+    Key::REDACT,
+];
+
 pub fn run(args: Agent) -> Result<()> {
     let invoker = Invoker::detect();
     let mut settings = options::settings(&args.capture, None, &invoker)?;
+    settings.keep_only(&USED_SETTINGS, "the agent");
     for (key, value) in [(Key::SAMPLING_FREQ, "19"), (Key::PROBES, "none"), (Key::WAITS, "off")] {
         settings.set_default(key, value);
     }
@@ -20,13 +34,13 @@ pub fn run(args: Agent) -> Result<()> {
         options: Options {
             is_frugal: true,
             loops: false,
-            events: Vec::new(),
             ..options::options(&args.capture, &settings, &invoker)?
         },
         folder: args.output,
         max_bytes: args.max_size,
         max_age: args.max_age,
         linger: args.linger,
+        renew_every: args.renew_every,
         listen: args.listen,
         token: args.token_file,
         tls: args.tls_cert.zip(args.tls_key),

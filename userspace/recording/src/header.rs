@@ -58,4 +58,13 @@ pub struct Header {
     /// Slurm's name for the node, if the profiler itself was started by Slurm.
     #[prost(string, tag = "17")]
     pub node: String,
+    /// In an agent's part: for how long the job had run on this host at the start, as far as the agent knows.
+    #[prost(uint64, optional, tag = "18")]
+    pub job_age_ns: Option<u64>,
+    /// In an agent's part: for how long before the start the agent had watched the job and taken no sample of it.
+    #[prost(uint64, tag = "19")]
+    pub idle_before_ns: u64,
+    /// In an agent's part: the file name of the part before it, unless it is the first.
+    #[prost(string, tag = "20")]
+    pub previous_part: String,
 }

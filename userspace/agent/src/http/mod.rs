@@ -23,7 +23,8 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::collector::{MAX_PROFILE, Shared};
+use crate::collector::Shared;
+use crate::recent::MAX_PROFILE;
 use crate::{Config, Error};
 use clients::Identifier;
 use pool::{Connection, Pool};

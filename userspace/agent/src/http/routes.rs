@@ -20,8 +20,9 @@ use super::clients::Client;
 use super::limits::{Caller, MAX_PROFILES, Pace, Profiles};
 use super::pool::Connection;
 use crate::accounts::Accounts;
-use crate::collector::{MAX_PROFILE, Shared};
+use crate::collector::Shared;
 use crate::metrics;
+use crate::recent::MAX_PROFILE;
 
 const PROFILE: &str = "/debug/pprof/profile";
 /// Each has its own rate limit, so a user's dashboard does not use up their scraper's.
@@ -195,13 +196,10 @@ fn make_profile(
 ) -> Result<Vec<u8>, Refusal> {
     let wants = |process: &Process| {
         (user == 0 || process.uid == Some(user))
-            && job.is_none_or(|id| process.job.as_ref().is_some_and(|job| job.id == id))
+            && job.is_none_or(|id| process.job.as_ref().is_some_and(|job| job.has_id(id)))
     };
-    let live = shared.live.lock();
     // Chunks are a little over a second apart.
-    let excerpt =
-        live.excerpt(live.now().since((length + Duration::from_millis(500)).into()), wants);
-    drop(live);
+    let excerpt = shared.recent.lock().last(length + Duration::from_millis(500), wants);
     let (run, mut bytes) = (Run::of_chunk(excerpt, Filter::default()).map_err(failed)?, Vec::new());
     bprof_output::pprof::write(&run, &mut bytes).map_err(failed)?;
     Ok(bytes)

@@ -1,5 +1,6 @@
 //! The agent's folder: `jobs/JOB-USER/HOST/TIME-recording.bprof`, and `usage/HOST/TIME.json`.
 
+mod history;
 mod part;
 mod shelf;
 
@@ -11,9 +12,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bprof_analysis::views::jobs::ledger::{self, Page};
-use bprof_recording::{Chunk, Process, Progress, Tables};
+use bprof_recording::{Chunk, Header, Process, Progress, Tables};
 
 use crate::Config;
+use history::Histories;
 use part::Part;
 use shelf::Shelf;
 
@@ -22,9 +24,11 @@ const MAX_OPEN_PARTS: usize = 1024;
 /// A part ends when it has this share of the size or the age that is allowed, so that old data goes in small steps.
 const PARTS_IN_LIMIT: u32 = 8;
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// A page with no jobs only shows that the agent was running, so it is written less often.
+const EMPTY_PAGE_EVERY: Duration = Duration::from_secs(60);
 
 /// A job's id, or nothing, and a uid. A recording has the processes of one user only.
-type Key = (String, u32);
+pub(crate) type Key = (String, u32);
 
 /// What goes into each recording next, and whether its job still has a process.
 pub(crate) type Pieces = Vec<(Key, Chunk, bool)>;
@@ -38,7 +42,7 @@ pub(crate) fn job_folder(job: &str, uid: u32) -> PathBuf {
     ))
 }
 
-fn key_of(process: &Process) -> Option<(&str, u32)> {
+pub(crate) fn key_of(process: &Process) -> Option<(&str, u32)> {
     Some((process.job.as_ref().map_or("", |job| &job.id), process.uid?))
 }
 
@@ -48,7 +52,9 @@ pub(crate) struct Store<'a> {
     host: String,
     open: BTreeMap<Key, Part>,
     shelf: Shelf,
-    page: Option<PathBuf>,
+    histories: Histories,
+    /// The present page, and when it was last written.
+    page: Option<(PathBuf, Instant)>,
     pub(crate) errors: u64,
     failed: Option<Instant>,
     _lock: File,
@@ -88,6 +94,7 @@ impl<'a> Store<'a> {
             host,
             open: BTreeMap::new(),
             shelf,
+            histories: Histories::default(),
             page: None,
             errors: 0,
             failed: None,
@@ -95,24 +102,33 @@ impl<'a> Store<'a> {
         })
     }
 
+    /// Takes in the header of a new capture, and when the jobs that are then `running` began.
+    pub(crate) fn begin_capture(&mut self, header: &Header, running: &BTreeMap<Key, u64>) {
+        self.histories.begin_capture(header.started_unix_ns, running);
+    }
+
     /// Splits a chunk by job and user. A recording begins at its first sample. `before` is the progress of the chunk before.
     pub(crate) fn split(&mut self, tables: &Tables, chunk: &Chunk, before: Progress) -> Pieces {
         let may_begin = self.failed.is_none_or(|at| at.elapsed() > RETRY_AFTER);
-        let sampled = chunk
-            .samples
-            .iter()
-            .filter(|_| may_begin)
-            .filter_map(|samples| tables.process_of(samples.thread));
-        for (job, uid) in sampled
-            .filter(|process| !process.is_launcher)
-            .filter_map(key_of)
-            .collect::<BTreeSet<_>>()
-        {
-            if self.open.len() < MAX_OPEN_PARTS {
-                self.open.entry((job.into(), uid)).or_insert_with(|| Part::new(before));
+        let owned = |(job, uid): (&str, u32)| (job.to_owned(), uid);
+        let sampled = chunk.samples.iter().filter_map(|samples| tables.process_of(samples.thread));
+        let sampled: BTreeSet<_> =
+            sampled.filter(|process| !process.is_launcher).filter_map(key_of).collect();
+        let live: BTreeSet<_> = tables.live_processes().filter_map(key_of).collect();
+        self.histories.advance(
+            tables.header().started_unix_ns + tables.progress().time_ns,
+            live.union(&sampled).copied().map(owned).chain(self.open.keys().cloned()),
+        );
+        for key in sampled.into_iter().map(owned) {
+            if self.open.contains_key(&key) {
+                continue;
+            }
+            if may_begin && self.open.len() < MAX_OPEN_PARTS {
+                self.open.insert(key, Part::new(before));
+            } else {
+                self.histories.missed(&key);
             }
         }
-        let live: BTreeSet<_> = tables.live_processes().filter_map(key_of).collect();
         let pieces = self.open.iter_mut().map(|(key, part)| {
             let own = (key.0.as_str(), key.1);
             (
@@ -126,11 +142,13 @@ impl<'a> Store<'a> {
 
     pub(crate) fn write(&mut self, pieces: Pieces) {
         let Config { max_bytes, max_age, linger, .. } = *self.config;
-        for (key, chunk, is_live) in pieces {
+        for (key, mut chunk, is_live) in pieces {
             let Some(part) = self.open.get_mut(&key) else { continue };
-            let written = part.write(chunk, is_live, key.1, || {
-                self.root.join(job_folder(&key.0, key.1)).join(&self.host)
-            });
+            let folder = || self.root.join(job_folder(&key.0, key.1)).join(&self.host);
+            if let Some(header) = &mut chunk.header {
+                self.histories.describe(&key, &folder(), header);
+            }
+            let written = part.write(chunk, is_live, key.1, folder);
             let is_over = part.bytes() > max_bytes / u64::from(PARTS_IN_LIMIT)
                 || part.began.elapsed() > max_age / PARTS_IN_LIMIT
                 || part.active.elapsed() > linger;
@@ -151,15 +169,15 @@ impl<'a> Store<'a> {
     }
 
     /// Replaces the present page of figures. Whoever may read the folder of all pages may read it.
-    pub(crate) fn write_page(&mut self, page: &Page) {
-        if page.rows.is_empty() {
+    pub(crate) fn write_page(&mut self, page: &Page, is_last: bool) {
+        let is_fresh = self.page.as_ref().is_some_and(|(_, at)| at.elapsed() < EMPTY_PAGE_EVERY);
+        if page.rows.is_empty() && is_fresh && !is_last {
             return;
         }
         let folder = self.root.join(ledger::FOLDER).join(&self.host);
-        let (path, draft) = (
-            self.page.get_or_insert_with(|| folder.join(format!("{}.json", stamp()))),
-            folder.join("draft"),
-        );
+        let new = || folder.join(format!("{}.json", stamp()));
+        let path = self.page.take().map_or_else(new, |(path, _)| path);
+        let (path, draft) = (&self.page.insert((path, Instant::now())).0, folder.join("draft"));
         let write = || {
             fs::write(&draft, serde_json::to_vec(page)?)?;
             let readers = self.root.join(ledger::FOLDER).metadata()?;
@@ -175,7 +193,7 @@ impl<'a> Store<'a> {
 
     pub(crate) fn end_capture(&mut self) {
         self.open.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.close(key));
-        self.page.take().into_iter().for_each(|page| self.shelf.add_page(page));
+        self.page.take().into_iter().for_each(|(page, _)| self.shelf.add_page(page));
     }
 
     /// That of this node's recordings.
@@ -184,7 +202,10 @@ impl<'a> Store<'a> {
     }
 
     fn close(&mut self, key: &Key) {
-        let Some((path, finished)) = self.open.remove(key).and_then(Part::finish) else { return };
+        let Some(part) = self.open.remove(key) else { return };
+        let (end, file) = (part.end_unix_ns(), part.finish());
+        self.histories.part_ended(key, end, file.as_ref().map(|(path, _)| path.as_path()));
+        let Some((path, finished)) = file else { return };
         self.succeeded(finished);
         self.shelf.add_recording(path);
     }

@@ -15,6 +15,9 @@ pub(super) struct Part {
     pub(super) active: Instant,
     reached: Progress,
     was_live: bool,
+    started_unix_ns: u64,
+    /// Whether a chunk could not be written. The file then stays cut short, so that a report says so.
+    has_failed: bool,
     file: Option<(PathBuf, Writer<File>)>,
 }
 
@@ -26,6 +29,8 @@ impl Part {
             active: Instant::now(),
             reached: Progress::default(),
             was_live: true,
+            started_unix_ns: 0,
+            has_failed: false,
             file: None,
         }
     }
@@ -38,6 +43,7 @@ impl Part {
         uid: u32,
         folder: impl FnOnce() -> PathBuf,
     ) -> io::Result<()> {
+        chunk.header.iter().for_each(|header| self.started_unix_ns = header.started_unix_ns);
         if std::mem::replace(&mut self.was_live, is_live) || is_live || !chunk.threads.is_empty() {
             (self.active, self.reached) = (
                 Instant::now(),
@@ -57,7 +63,13 @@ impl Part {
                 absent.insert((path, writer))
             }
         };
-        writer.write(&Chunk { progress: Some(self.reached), ..chunk })
+        let written = writer.write(&Chunk { progress: Some(self.reached), ..chunk });
+        written.inspect_err(|_| self.has_failed = true)
+    }
+
+    /// How far it has got, in nanoseconds since 1970.
+    pub(super) fn end_unix_ns(&self) -> u64 {
+        self.started_unix_ns + self.reached.time_ns
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -70,6 +82,8 @@ impl Part {
             progress: Some(Progress { finished: true, ..self.reached }),
             ..Chunk::default()
         };
-        self.file.map(|(path, mut writer)| (path, writer.write(&last)))
+        self.file.map(|(path, mut writer)| {
+            (path, if self.has_failed { Ok(()) } else { writer.write(&last) })
+        })
     }
 }

@@ -52,7 +52,9 @@ fn recordings_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
     // The default output folder has a subfolder for each run, which must not pass for nodes.
     let mut hosts = FxHashSet::default();
     for file in &files {
-        if source::header(file)?.is_some_and(|header| !header.is_part && !hosts.insert(header.host))
+        // A file that cannot be read is reported when the run is.
+        if source::beginning(file)
+            .is_ok_and(|it| !it.header.is_part && !hosts.insert(it.header.host))
         {
             return Err(Error::SeveralRuns {
                 folder: path.into(),

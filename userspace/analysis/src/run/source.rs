@@ -1,20 +1,19 @@
 //! One node's recording as a stream of chunks on the run's clock.
 
+mod gaps;
+
 use std::fmt;
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bprof_recording::{
-    self as recording, Allowance, Chunk, Ending, Excerpt, Header, Nanos, Notice, Reader, Tables,
+    self as recording, Allowance, Chunk, Ending, Excerpt, Header, Nanos, Reader, Tables,
 };
 
 use super::Error;
-
-/// A shorter time between two parts is not worth a note.
-const NOTABLE_GAP: Nanos = Nanos(2_000_000_000);
 
 /// Is told what share of a pass over the recordings is done, and can interrupt it.
 #[derive(Clone)]
@@ -47,60 +46,100 @@ pub(super) struct Part {
     /// Its position among the run's files, and their number.
     place: (usize, usize),
     watcher: Watcher,
+    header: Header,
+    /// How far its first reading got.
+    extent: Arc<OnceLock<Extent>>,
+    /// The run's files that are left out, each with the cause.
+    unreadable: Arc<[String]>,
+}
+
+#[derive(Debug)]
+struct Extent {
+    length: Nanos,
+    ending: Ending,
+}
+
+/// What places a recording among others. No more is kept, since those of all nodes are in memory at once.
+pub(super) struct Beginning {
+    pub(super) header: Header,
+    /// The job and the user of its first process. The agent has a series of parts for each.
+    owner: Option<(Option<String>, Option<u32>)>,
+}
+
+impl Beginning {
+    /// On the corrected wall clock.
+    fn start_ns(&self) -> u64 {
+        let Header { started_unix_ns, clock, .. } = &self.header;
+        started_unix_ns.saturating_sub_signed(clock.as_ref().map_or(0, |clock| clock.ahead_ns))
+    }
+
+    /// What the parts that continue each other have in common.
+    fn series(&self) -> Option<impl Ord> {
+        self.header.is_part.then_some((&self.header.host, &self.owner))
+    }
 }
 
 /// Puts recordings on one clock, by the corrected wall-clock times of their starts.
 pub(super) fn align(paths: Vec<PathBuf>, watcher: &Watcher) -> Result<Vec<Source>, Error> {
-    let files = paths.into_iter().map(|path| Ok((header(&path)?, path)));
-    let mut files = files.collect::<Result<Vec<_>, Error>>()?;
-    let start = |header: &Header| {
-        header
-            .started_unix_ns
-            .saturating_sub_signed(header.clock.as_ref().map_or(0, |clock| clock.ahead_ns))
-    };
-    let series = |header: &Option<Header>| {
-        header
-            .as_ref()
-            .filter(|header| header.is_part)
-            .map(|header| (header.host.clone(), start(header)))
-    };
-    // The agent may have only just begun its latest part.
-    if files.iter().any(|(header, _)| series(header).is_some()) {
-        files.retain(|(header, _)| header.is_some());
+    let files: Vec<_> = paths.into_iter().map(|path| (beginning(&path), path)).collect();
+    let has_parts = files.iter().any(|(read, _)| matches!(read, Ok(it) if it.header.is_part));
+    let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
+    for (read, path) in files {
+        match read {
+            Ok(beginning) => readable.push((beginning, path)),
+            // One bad part must not cost a job all the others.
+            Err(Error::Unreadable { cause: recording::Error::Io(cause), .. }) if has_parts => {
+                unreadable.push(format!("{} ({cause})", path.display()));
+            }
+            Err(
+                Error::Empty(_) | Error::Unreadable { cause: recording::Error::NotARecording, .. },
+            ) if has_parts => {
+                unreadable.push(format!("{} (it is empty or damaged)", path.display()));
+            }
+            Err(error) => return Err(error),
+        }
     }
-    files.sort_by_cached_key(|(header, _)| series(header));
-    let (first, all) = (
-        files.iter().flat_map(|(header, _)| header).map(start).min().unwrap_or_default(),
-        files.len(),
-    );
-    let mut places = 0..;
-    let nodes = files
-        .chunk_by(|(a, _), (b, _)| series(a).zip(series(b)).is_some_and(|(a, b)| a.0 == b.0))
-        .map(|parts| {
-            let parts = parts.iter().zip(&mut places).map(|((header, path), place)| Part {
-                path: path.clone(),
-                delay_ns: header.as_ref().map_or(0, |header| start(header) - first),
-                place: (place, all),
-                watcher: watcher.clone(),
-            });
-            Source::Files(parts.collect())
+    let first = readable.iter().map(|(beginning, _)| beginning.start_ns()).min().unwrap_or(0);
+    let (all, unreadable, mut places) = (readable.len(), Arc::<[_]>::from(unreadable), 0..);
+    readable.sort_by(|(a, _), (b, _)| {
+        let [a, b] = [a, b].map(|it| it.series().map(|series| (series, it.start_ns())));
+        a.cmp(&b)
+    });
+    let nodes = readable.chunk_by(|(a, _), (b, _)| a.header.is_part && a.series() == b.series());
+    let nodes = nodes.map(|parts| {
+        let parts = parts.iter().zip(&mut places).map(|((beginning, path), place)| Part {
+            path: path.clone(),
+            delay_ns: beginning.start_ns() - first,
+            place: (place, all),
+            watcher: watcher.clone(),
+            header: beginning.header.clone(),
+            extent: Arc::default(),
+            unreadable: unreadable.clone(),
         });
+        Source::Files(parts.collect())
+    });
     Ok(nodes.collect())
 }
 
-/// That of the recording at `path`, unless it ends before it. Only what places the recording is
-/// kept, since those of all nodes are in memory at once.
-pub(super) fn header(path: &Path) -> Result<Option<Header>, Error> {
-    let placing = |Header { host, started_unix_ns, clock, is_part, .. }| Header {
-        host,
-        started_unix_ns,
-        clock,
-        is_part,
+/// That of the recording at `path`.
+pub(super) fn beginning(path: &Path) -> Result<Beginning, Error> {
+    let read = || Reader::new(open(path)?)?.next_chunk();
+    let chunk = read().map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
+    let Chunk { header, processes, .. } = chunk.ok_or_else(|| Error::Empty(path.into()))?;
+    let whole = header.ok_or_else(|| Error::Inconsistent(path.into()))?;
+    let header = Header {
+        host: whole.host,
+        previous_part: whole.previous_part,
+        clock: whole.clock,
+        started_unix_ns: whole.started_unix_ns,
+        sample_period_ns: whole.sample_period_ns,
+        is_part: whole.is_part,
+        job_age_ns: whole.job_age_ns,
+        idle_before_ns: whole.idle_before_ns,
         ..Header::default()
     };
-    let read =
-        || Ok(Reader::new(open(path)?)?.next_chunk()?.and_then(|chunk| chunk.header.map(placing)));
-    read().map_err(|cause| Error::Unreadable { path: path.into(), cause })
+    let owner = processes.into_iter().next().map(|first| (first.job.map(|job| job.id), first.uid));
+    Ok(Beginning { header, owner })
 }
 
 fn open(path: &Path) -> Result<File, recording::Error> {
@@ -143,24 +182,15 @@ impl Source {
         if let [only] = &parts[..] {
             return only.read(&mut chunks, allowance, shifted);
         }
-        let (mut joined, mut ending, mut reached) =
-            (Excerpt::default(), Ending::CutShort, Nanos(0));
+        // The agent may have been restarted with another -F.
+        let period_ns = parts.iter().map(|part| part.header.sample_period_ns).max().unwrap_or(0);
+        let (mut joined, mut ending) = (Excerpt::with_period(period_ns), Ending::CutShort);
         for part in parts {
-            let (mut tables, start) = (Tables::default(), Nanos(part.delay_ns - parts[0].delay_ns));
-            let text =
-                format!("The agent recorded nothing for {:.0} s.", start.since(reached).seconds());
-            let mut gap = (start.since(reached) > NOTABLE_GAP).then(|| Notice {
-                time_ns: reached.0,
-                text,
-                ..Notice::default()
-            });
-            joined.resume(start);
+            let mut tables = Tables::default();
+            joined.resume(Nanos(part.delay_ns - parts[0].delay_ns));
             ending = part.read(&mut chunks, allowance, |chunk| {
                 tables.add(&chunk);
-                let mut chunk = joined.take(&tables, [&chunk], |_| true);
-                chunk.notices.extend(gap.take());
-                reached = chunk.progress.map_or(reached, |progress| Nanos(progress.time_ns));
-                shifted(chunk);
+                shifted(joined.take(&tables, [&chunk], |_| true));
             })?;
         }
         Ok(ending)
@@ -179,10 +209,12 @@ impl Part {
             let file = open(&self.path)?;
             let (len, mut reader) = (file.metadata()?.len(), Reader::new(BufReader::new(&file))?);
             reader.allowance = *allowance;
+            let mut length = Nanos(0);
             while *left > 0
                 && let Some(chunk) = reader.next_chunk()?
             {
                 *left -= 1;
+                length = chunk.progress.map_or(length, |progress| Nanos(progress.time_ns));
                 visit(chunk);
                 let done = ((&file).stream_position()? as f64 / len as f64).min(1.0);
                 if (self.watcher.0)((self.place.0 as f64 + done) / self.place.1 as f64).is_break() {
@@ -190,6 +222,7 @@ impl Part {
                 }
             }
             *allowance = reader.allowance;
+            self.extent.get_or_init(|| Extent { length, ending: reader.ending() });
             Ok(Some(reader.ending()))
         };
         read()

@@ -110,8 +110,8 @@ pub struct Agent {
     /// Watch only this cgroup and those below it [default: every process]
     #[arg(long, value_name = "PATH")]
     pub cgroup: Option<PathBuf>,
-    /// Where recordings and figures go. Only root may be able to change it
-    #[arg(short, long, value_name = "DIR")]
+    /// Where recordings and figures go. Only root may be able to change it. Of several, the last counts
+    #[arg(short, long, value_name = "DIR", overrides_with = "output")]
     pub output: PathBuf,
     /// The most that this node's recordings may take
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse::size)]
@@ -122,6 +122,9 @@ pub struct Agent {
     /// How long a job's series outlast it
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::positive_time)]
     pub linger: Duration,
+    /// How often the capture starts afresh, which frees its tables and the files that old jobs mapped
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse::positive_time)]
+    pub renew_every: Duration,
     /// Require the bearer token in this file
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,

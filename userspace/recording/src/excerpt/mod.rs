@@ -8,8 +8,8 @@ mod code;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Call, CallKind, Chunk, Header, Load, Nanos, Notice, Process, Progress, Reading, Sample, Series,
-    Tables, Thread, ThreadId, Wait,
+    Call, CallKind, Chunk, FunctionId, Header, Load, Nanos, Notice, Process, Progress, Reading,
+    Sample, Series, Tables, Thread, ThreadId, Wait,
 };
 use code::Code;
 
@@ -34,12 +34,36 @@ pub struct Excerpt {
     earlier_threads: FxHashMap<u32, Thread>,
     /// Every series so far, by process, device and name.
     all_series: FxHashMap<(Option<u32>, String, String), u32>,
+    /// The CPU time that one of its samples stands for. It is the first source's unless it is given.
+    period_ns: Option<u64>,
+    /// For each of its threads, the sampled time that is still short of one such period.
+    unsampled_ns: FxHashMap<u32, u64>,
+    /// Its threads that have had a traced call.
+    callers: FxHashSet<u32>,
 }
 
 impl Excerpt {
     /// One that begins where the source had got to `since`.
     pub fn new(since: Progress) -> Self {
         Self { since, ..Self::default() }
+    }
+
+    /// One whose samples each stand for `period_ns`. Those of a source with a shorter period are thinned.
+    pub fn with_period(period_ns: u64) -> Self {
+        Self { period_ns: Some(period_ns), ..Self::default() }
+    }
+
+    /// One recording of `sources`, each a whole recording in one chunk, that followed each other since one boot.
+    pub fn join<'a>(sources: impl IntoIterator<Item = &'a Chunk>) -> Chunk {
+        let (mut joined, mut first_start) = (Self::default(), None);
+        for source in sources {
+            let mut tables = Tables::default();
+            tables.add(source);
+            let start = Nanos(tables.header().started_boot_ns);
+            joined.resume(start.since(*first_start.get_or_insert(start)));
+            joined.add(&tables, [source], |_| true);
+        }
+        joined.end_chunk()
     }
 
     /// Goes on with another source, which begins at `time`. Its threads continue those with their tids.
@@ -50,6 +74,9 @@ impl Excerpt {
             .drain()
             .filter(|(_, thread)| thread.end_ns.is_none())
             .map(|(_, thread)| (thread.tid, thread))
+            .collect();
+        self.callers = (self.earlier_threads.values().map(|thread| thread.id))
+            .filter(|id| self.callers.contains(id))
             .collect();
         self.processes.clear();
         self.series.clear();
@@ -64,6 +91,20 @@ impl Excerpt {
         chunks: impl IntoIterator<Item = &'a Chunk>,
         wants: impl Fn(&Process) -> bool,
     ) -> Chunk {
+        self.add(tables, chunks, wants);
+        self.end_chunk()
+    }
+
+    fn end_chunk(&mut self) -> Chunk {
+        Chunk { progress: Some(self.reached), ..self.code.builder.take() }
+    }
+
+    fn add<'a>(
+        &mut self,
+        tables: &Tables,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+        wants: impl Fn(&Process) -> bool,
+    ) {
         let mut added = FxHashSet::default();
         if !std::mem::replace(&mut self.has_begun, true) {
             self.add_header(tables.header());
@@ -80,6 +121,7 @@ impl Excerpt {
                 .records()
                 .threads
                 .extend(gone.map(|(_, thread)| Thread { end_ns, ..thread }));
+            self.mark_missed_calls();
         }
         let is_wanted = |process: u32| {
             tables.members.get(&process).is_some_and(|member| wants(&member.process))
@@ -105,7 +147,7 @@ impl Excerpt {
                 .notices
                 .iter()
                 .filter(|notice| notice.process.is_some_and(is_due))
-                .for_each(|notice| self.add_notice(notice));
+                .for_each(|notice| self.add_notice(tables, notice));
             self.add_events(tables, chunk, &wants);
             self.add_readings(tables, chunk, is_wanted);
         }
@@ -128,7 +170,16 @@ impl Excerpt {
             sampling_ns: 0,
             finished: tables.progress.finished,
         };
-        Chunk { progress: Some(self.reached), ..self.code.builder.take() }
+    }
+
+    /// Entries and exits between two sources were not seen, so none may be paired across that time.
+    fn mark_missed_calls(&mut self) {
+        let (time, function) = (Nanos(self.carried.time_ns), FunctionId::default());
+        let gap = Call { time, kind: CallKind::Gap, function, frame: 0, values: &[] };
+        let threads = self.threads.values().filter(|thread| self.callers.contains(&thread.id));
+        for thread in threads.filter(|_| time.0 > self.reached.time_ns) {
+            self.code.builder.call(ThreadId(thread.id), gap);
+        }
     }
 
     fn time(&self, ns: u64) -> u64 {
@@ -143,6 +194,7 @@ impl Excerpt {
             self.code.builder.records().header = Some(Header {
                 started_unix_ns,
                 started_boot_ns,
+                sample_period_ns: *self.period_ns.get_or_insert(source.sample_period_ns),
                 has_loops: false,
                 is_part: true,
                 ..source.clone()
@@ -179,7 +231,7 @@ impl Excerpt {
                 .notices
                 .iter()
                 .filter(|notice| earlier.is_none() || notice.time_ns > 0)
-                .for_each(|notice| self.add_notice(notice));
+                .for_each(|notice| self.add_notice(tables, notice));
             id
         })
     }
@@ -209,16 +261,16 @@ impl Excerpt {
         self.code.builder.records().loads.push(Load { process, module, ..*source });
     }
 
-    fn add_notice(&mut self, source: &Notice) {
-        let (process, time_ns) = (
-            source.process.and_then(|process| self.processes.get(&process)).copied(),
-            self.time(source.time_ns),
-        );
-        self.code.builder.records().notices.extend(process.map(|_| Notice {
-            process,
-            time_ns,
+    fn add_notice(&mut self, tables: &Tables, source: &Notice) {
+        let Some(&process) = source.process.and_then(|id| self.processes.get(&id)) else { return };
+        let function = source.function.and_then(|id| self.code.function(tables, FunctionId(id)));
+        let notice = Notice {
+            process: Some(process),
+            time_ns: self.time(source.time_ns),
+            function: function.map(|function| function.0),
             ..source.clone()
-        }));
+        };
+        self.code.builder.records().notices.push(notice);
     }
 
     fn add_events(&mut self, tables: &Tables, chunk: &Chunk, wants: impl Fn(&Process) -> bool) {
@@ -229,8 +281,10 @@ impl Excerpt {
         for samples in &chunk.samples {
             let Some(thread) = own(self, samples.thread) else { continue };
             for sample in samples.iter() {
-                let sample = self.sample(tables, sample);
-                self.code.builder.sample(thread, sample);
+                if self.keeps_sample(thread, tables.header().sample_period_ns) {
+                    let sample = self.sample(tables, sample);
+                    self.code.builder.sample(thread, sample);
+                }
             }
         }
         for waits in &chunk.waits {
@@ -248,8 +302,19 @@ impl Excerpt {
         for calls in &chunk.calls {
             let Some(thread) = own(self, calls.thread) else { continue };
             self.code.builder.charge(thread, calls.cost_ns);
+            self.callers.insert(thread.0);
             calls.iter().for_each(|call| self.add_call(tables, thread, call));
         }
+    }
+
+    /// Whether the thread's next sample, which stands for `source_ns`, completes one of the excerpt's periods.
+    fn keeps_sample(&mut self, thread: ThreadId, source_ns: u64) -> bool {
+        let Some(period_ns) = self.period_ns.filter(|&own| own > source_ns) else { return true };
+        // From half a period, rounding favours neither more nor fewer samples.
+        let unsampled = self.unsampled_ns.entry(thread.0).or_insert(period_ns / 2);
+        let sum = unsampled.saturating_add(source_ns);
+        *unsampled = sum % period_ns;
+        sum >= period_ns
     }
 
     fn sample(&mut self, tables: &Tables, sample: Sample) -> Sample {

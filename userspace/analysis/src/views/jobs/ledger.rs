@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::coverage::{self, Coverage};
 use super::{By, Row};
 use crate::Error;
 use crate::views::Table;
@@ -24,6 +26,12 @@ pub struct Page {
     pub lost_events: u64,
     /// One for each job. A recording's path is from the agent's folder.
     pub rows: Vec<Row>,
+    /// The time that it covers, in seconds since 1970. A file of an earlier release lacks it.
+    pub watched_unix_s: Option<Range<f64>>,
+    /// When each of the jobs began that were already running at the start of that.
+    pub began_unix_s: BTreeMap<String, f64>,
+    /// Whether there were more jobs than a page has room for.
+    pub is_full: bool,
 }
 
 /// Whether `folder` is an agent's.
@@ -34,33 +42,40 @@ pub fn is_in(folder: &Path) -> bool {
 /// The jobs in the agents' `folders`, from the pages in which they were seen after `since_unix_s`.
 pub fn compute(folders: &[PathBuf], since_unix_s: f64, by: By) -> Result<Table<Row>, Error> {
     let (mut jobs, mut lost, mut unread) = (BTreeMap::<_, Row>::new(), 0u64, Vec::new());
+    let (mut nodes, mut full_pages) = (Vec::new(), 0);
+    let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
     for folder in folders {
-        let hosts = entries(&folder.join(FOLDER))?.into_iter().filter(|host| host.is_dir());
-        let pages = hosts.map(|host| entries(&host)).collect::<Result<Vec<_>, _>>()?.concat();
-        for path in pages
-            .iter()
-            .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
-        {
-            let page = read(path)
-                .inspect_err(|cause| unread.push(format!("{} ({cause})", path.display())))
-                .unwrap_or_default();
-            let mut rows =
-                page.rows.into_iter().filter(|row| row.end_unix_s >= since_unix_s).peekable();
-            lost = lost.saturating_add(rows.peek().map_or(0, |_| page.lost_events));
-            for row in rows {
-                let recording = row
-                    .recording
-                    .as_ref()
-                    .map(|within| folder.join(within))
-                    .filter(|path| path.exists());
-                jobs.entry(row.job.clone()).or_default().add(&Row {
-                    recording: recording.map(|path| path.display().to_string()),
-                    jobs: 1,
-                    ..row
-                });
+        for host in entries(&folder.join(FOLDER))?.into_iter().filter(|host| host.is_dir()) {
+            let mut coverage = Coverage::new(name(&host));
+            for path in entries(&host)?
+                .iter()
+                .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+            {
+                let read = read(path)
+                    .inspect_err(|cause| unread.push(format!("{} ({cause})", path.display())));
+                let Ok(page) = read else { continue };
+                coverage.add(name(path), &page);
+                let mut rows =
+                    page.rows.into_iter().filter(|row| row.end_unix_s >= since_unix_s).peekable();
+                lost = lost.saturating_add(rows.peek().map_or(0, |_| page.lost_events));
+                full_pages += usize::from(page.is_full && rows.peek().is_some());
+                for row in rows {
+                    let recording = row
+                        .recording
+                        .as_ref()
+                        .map(|within| folder.join(within))
+                        .filter(|path| path.exists());
+                    jobs.entry(row.job.clone()).or_default().add(&Row {
+                        recording: recording.map(|path| path.display().to_string()),
+                        jobs: 1,
+                        ..row
+                    });
+                }
             }
+            nodes.push(coverage);
         }
     }
+    nodes.iter().for_each(|node| node.charge(since_unix_s, &mut jobs));
     let mut notes =
         Vec::from_iter((lost > 0).then(|| {
             format!("The agents lost {lost} events, so some useful time may count as idle.")
@@ -71,6 +86,12 @@ pub fn compute(folders: &[PathBuf], since_unix_s: f64, by: By) -> Result<Table<R
             unread.len()
         )
     }));
+    notes.extend((full_pages > 0).then(|| {
+        format!(
+            "{full_pages} files of figures had no room for all their jobs, so some are left out."
+        )
+    }));
+    notes.extend(coverage::notes(&nodes, since_unix_s));
     Ok(super::ranked(jobs.into_values(), by, notes))
 }
 

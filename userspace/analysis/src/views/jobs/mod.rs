@@ -1,5 +1,6 @@
 //! Allocated against useful core time, by job, user or account.
 
+mod coverage;
 pub mod ledger;
 mod usage;
 
@@ -63,6 +64,8 @@ pub struct Row {
     pub uid: Option<u32>,
     /// The CPU time of other users in the job, such as that of Slurm's own processes.
     pub other_users_s: f64,
+    /// The wall time, summed over its nodes, for which it is known to have run and that is in no other figure.
+    pub uncovered_s: f64,
 }
 
 impl Row {
@@ -113,6 +116,7 @@ impl Row {
         self.mpi_s += other.mpi_s;
         self.omp_wait_s += other.omp_wait_s;
         self.other_users_s += other.other_users_s;
+        self.uncovered_s += other.uncovered_s;
         self.hosts.extend(other.hosts.iter().cloned());
         self.start_unix_s = self.start_unix_s.min(other.start_unix_s);
         self.end_unix_s = self.end_unix_s.max(other.end_unix_s);
@@ -158,6 +162,8 @@ pub fn ranked(parts: impl IntoIterator<Item = Row>, by: By, mut notes: Vec<Strin
     notes.extend((unknown > 0).then(|| format!("The CPUs of {unknown} jobs are in neither their cgroup nor their environment, so their allocation is n/a and in no sum.")));
     let of_others: f64 = jobs.iter().map(|job| job.other_users_s).sum();
     notes.extend((of_others >= NOTABLE_S).then(|| format!("Other users, such as root, ran for {of_others:.1} s in these jobs. That is neither useful nor idle, and is other_users_s in JSON and CSV.")));
+    let uncovered: f64 = jobs.iter().map(|job| job.uncovered_s).sum();
+    notes.extend((uncovered >= NOTABLE_S).then(|| format!("These jobs also ran for {uncovered:.1} s, summed over their nodes, that the agent did not record or that has been deleted. That is neither allocated nor idle time here, and is uncovered_s in JSON and CSV.")));
     let mut groups = BTreeMap::<_, Row>::new();
     for job in jobs {
         let key = match by {

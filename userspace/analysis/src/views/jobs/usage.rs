@@ -42,28 +42,38 @@ pub fn usage(run: &Run) -> Vec<Usage> {
             Some((start.min(life.start), end.max(life.end)))
         };
     }
+    // The agent has a recording for each user in a job, and those of one host share an allocation.
+    let mut hosts = BTreeMap::new();
+    let allocations = run.nodes.iter().enumerate().map(|(index, node)| match node.header.is_part {
+        true => *hosts.entry(&node.header.host).or_insert(index),
+        false => index,
+    });
+    let allocations: Vec<usize> = allocations.collect();
     // Anybody can put a job's id in their environment, so it counts only for a job that has no cgroup.
     let jobs = run
         .processes
         .iter()
-        .filter_map(|process| Some((process.node, process.record.job.as_ref()?)));
+        .filter_map(|process| Some((allocations[process.node], process.record.job.as_ref()?)));
     let confined: BTreeSet<_> =
         jobs.filter(|(_, job)| job.is_from_cgroup).map(|(node, job)| (node, &job.id)).collect();
     let mut members = BTreeMap::<_, Vec<usize>>::new();
     for (index, process) in
         run.processes.iter().enumerate().filter(|(index, _)| lives[*index].is_some())
     {
+        let node = allocations[process.node];
         let job = process
             .record
             .job
             .as_ref()
-            .filter(|job| job.is_from_cgroup || !confined.contains(&(process.node, &job.id)));
-        members.entry((process.node, job.map(|job| &job.id))).or_default().push(index);
+            .filter(|job| job.is_from_cgroup || !confined.contains(&(node, &job.id)));
+        members.entry((node, job.map(|job| &job.id))).or_default().push(index);
     }
     let each = members.into_iter().map(|((node, id), members)| {
-        let records =
-            || members.iter().map(|&index| &run.processes[index].record).filter(|_| id.is_some());
-        let owner = records().min_by_key(|record| record.uid.is_none_or(|uid| uid == 0));
+        let processes =
+            || members.iter().map(|&index| &run.processes[index]).filter(|_| id.is_some());
+        let records = || processes().map(|process| &process.record);
+        let owner = processes().min_by_key(|process| process.record.uid.is_none_or(|uid| uid == 0));
+        let (node, owner) = (owner.map_or(node, |owner| owner.node), owner.map(|it| &it.record));
         let cpus =
             records().filter_map(|record| Some(record.job.as_ref()?.cpus)).max().unwrap_or(0);
         let (start, end) = members
@@ -90,6 +100,8 @@ pub fn usage(run: &Run) -> Vec<Usage> {
             .min()
             .unwrap_or_default()
             .seconds();
+        let unrecorded_s = run.nodes[node].unrecorded_within(&(start..end));
+        let before_s = run.filter.from.map_or(run.nodes[node].unrecorded_at_start(), |_| 0.0);
         let mut row = Row {
             job: id.cloned(),
             user: owner.map(|owner| owner.user.clone()),
@@ -97,7 +109,9 @@ pub fn usage(run: &Run) -> Vec<Usage> {
                 .filter_map(|record| Some(&record.job.as_ref()?.account))
                 .find(|account| !account.is_empty())
                 .cloned(),
-            allocated_s: (cpus > 0).then(|| f64::from(cpus) * end.since(start).seconds()),
+            allocated_s: (cpus > 0)
+                .then(|| f64::from(cpus) * (end.since(start).seconds() - unrecorded_s).max(0.0)),
+            uncovered_s: before_s + unrecorded_s,
             useful_s: (Nanos(sum.total_ns()).seconds() - mpi_s - omp_wait_s).max(0.0),
             mpi_s,
             omp_wait_s,
