@@ -13,9 +13,9 @@ const NOTABLE_SHARE: f64 = 0.02;
 
 pub(crate) const NO_GPU_COUNTERS: &str = "There are no GPU counters: they come from amdgpu's files in sysfs, and the job used no such device.";
 
-/// Notes on the recordings that lack their end.
+/// Notes on the time that the recordings do not cover.
 pub(crate) fn cut_short(run: &Run) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes = run.gap_notes();
     for node in &run.nodes {
         let of =
             if run.nodes.len() > 1 { format!(" of {}", node.header.host) } else { String::new() };
