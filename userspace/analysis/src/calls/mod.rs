@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::openmp::Scopes;
 use crate::{Error, Run};
-pub(crate) use coverage::probe_changes;
+pub(crate) use coverage::{ProbeChange, probe_changes};
 use matcher::{History, Matcher};
 pub(crate) use paths::Paths;
 pub(crate) use values::Values;
