@@ -134,7 +134,7 @@ impl Synthetic {
         });
         chunk.tickets.push(Ticket { id: 1, is_world: true, ..Ticket::default() });
         chunk.modules = [(3, "/synthetic"), (4, "/lib/libmpi.so.40")]
-            .map(|(id, path)| Module { id, path: path.into(), build_id: Vec::new() })
+            .map(|(id, path)| Module { id, path: path.into(), ..Module::default() })
             .into();
         for id in 0..self.ranks_per_node {
             let (pid, name) = (1000 + id, "synthetic".to_owned());

@@ -1,8 +1,8 @@
-//! What to know of a run on several nodes: which are missing, and how well their clocks agree.
+//! What to know of a run's nodes and worlds: which are missing, and how well their clocks agree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Run;
+use crate::{Run, World};
 
 /// Several times the largest machine. A list comes from a job's environment, which its user can set.
 const MAX_HOSTS: usize = 1 << 16;
@@ -46,7 +46,17 @@ pub fn expand_hosts(list: &str) -> Option<Vec<String>> {
 }
 
 pub(crate) fn notes(run: &Run) -> Vec<String> {
-    missing_nodes(run).or_else(|| missing_ranks(run)).into_iter().chain(clocks(run)).collect()
+    let missing = missing_nodes(run).map_or_else(|| missing_ranks(run), |note| vec![note]);
+    worlds(run).into_iter().chain(missing).chain(clocks(run)).collect()
+}
+
+fn worlds(run: &Run) -> Option<String> {
+    (run.world_count > 1 && run.filter.worlds.len() != 1).then(|| {
+        format!(
+            "The run has {} MPI worlds, each with ranks of its own. A figure that names no world is over all of them. `--view worlds` lists them, and --world N selects one.",
+            run.world_count
+        )
+    })
 }
 
 fn missing_nodes(run: &Run) -> Option<String> {
@@ -74,15 +84,24 @@ fn missing_nodes(run: &Run) -> Option<String> {
     })
 }
 
-fn missing_ranks(run: &Run) -> Option<String> {
-    let records = run.processes.iter().map(|process| &process.record);
-    let size = records
-        .clone()
-        .filter_map(|record| record.world_size)
-        .max()
-        .filter(|_| run.nodes.len() > 1)?;
-    let present: BTreeSet<_> =
-        records.filter_map(|record| record.rank).filter(|&rank| rank < size).collect();
+fn missing_ranks(run: &Run) -> Vec<String> {
+    const MAX_NOTES: usize = 3;
+    let mut worlds = BTreeMap::<_, BTreeSet<_>>::new();
+    for process in run.processes.iter().filter(|_| run.nodes.len() > 1) {
+        if let Some((rank, size)) = process.record.rank.zip(process.record.world_size) {
+            worlds.entry((process.world, size)).or_default().extend((rank < size).then_some(rank));
+        }
+    }
+    let selected = run.worlds();
+    worlds.retain(|(world, _), _| selected.binary_search(world).is_ok());
+    let mut each = worlds.into_iter().filter_map(|((world, size), ranks)| gaps(world, size, ranks));
+    let mut notes: Vec<_> = each.by_ref().take(MAX_NOTES).collect();
+    let more = each.count();
+    notes.extend((more > 0).then(|| format!("Ranks of {more} more worlds are in no recording.")));
+    notes
+}
+
+fn gaps(world: World, size: u32, present: BTreeSet<u32>) -> Option<String> {
     let (mut missing, mut next) = (Vec::new(), 0);
     for rank in present.into_iter().chain([size]) {
         missing.extend((rank > next).then(|| {
@@ -92,7 +111,8 @@ fn missing_ranks(run: &Run) -> Option<String> {
     }
     (!missing.is_empty()).then(|| {
         format!(
-            "Of {size} ranks, these are in no recording, so a node may be missing: {}.",
+            "Of {size} ranks{}, these are in no recording, so a node may be missing: {}.",
+            world.suffix(),
             listed(&missing)
         )
     })

@@ -3,6 +3,7 @@
 mod part;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bprof_recording::Nanos;
@@ -11,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::gpu::{Ledger, Timing};
 use crate::statistics::Statistics;
 use crate::views::tree;
-use crate::{Error, Run, calls, notes};
+use crate::{Error, Run, World, calls, notes};
 
 /// A timeline profile has a node for each call, and stops at this many.
 const MAX_TIMELINE_CALLS: usize = 200_000;
@@ -66,7 +67,7 @@ pub struct Node {
 /// The nodes of one rank, of one process that has none, or of all.
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
-    /// The rank. Processes with none are numbered after the last.
+    /// The rank. Those of each further world, and the processes with none, are numbered after the last.
     pub rank: u32,
     /// Its busiest process, as an index of [`Run::process`].
     pub process: usize,
@@ -98,13 +99,14 @@ struct Builder<'a> {
 /// The profile of `metric`. It has no trees if there is nothing of that kind.
 pub fn compute(run: &Run, metric: Metric, shape: Shape) -> Result<Profile, Error> {
     let mut builder = Builder::new(run, shape);
-    let notes = match metric {
+    let mut notes = match metric {
         Metric::WallClock if shape.timeline => builder.add_each_call()?,
         Metric::WallClock => builder.add_calls()?,
         Metric::SamplingCpuClock => builder.add_samples(false),
         Metric::SamplingWallClock => builder.add_samples(true),
         Metric::Roctracer => builder.add_work()?,
     };
+    notes.extend(renumbering(run).filter(|_| !shape.collapse_processes));
     let mut trees = builder.trees;
     trees.iter_mut().for_each(|tree| {
         tree.nodes = in_pre_order(std::mem::take(&mut tree.nodes), shape.max_depth)
@@ -113,6 +115,34 @@ pub fn compute(run: &Run, metric: Metric, shape: Shape) -> Result<Profile, Error
         trees.clear();
     }
     Ok(Profile { metric, trees, notes })
+}
+
+/// The format has one number for each tree. These are the numbers that each world's ranks take.
+fn numbers_of_worlds(run: &Run) -> BTreeMap<World, Range<u32>> {
+    let (mut numbers, mut next) = (BTreeMap::new(), 0u32);
+    for process in run.selected_processes() {
+        if let Some(rank) = process.record.rank {
+            let own = numbers.entry(process.world).or_insert(next..next);
+            next = own.start.saturating_add(rank).saturating_add(1);
+            own.end = next;
+        }
+    }
+    numbers
+}
+
+fn renumbering(run: &Run) -> Option<String> {
+    const MAX_LISTED: usize = 20;
+    let numbers = numbers_of_worlds(run);
+    let each = numbers.iter().skip(1).take(MAX_LISTED);
+    let each: Vec<_> =
+        each.map(|(world, own)| format!("rank 0{} is {}", world.suffix(), own.start)).collect();
+    let more = if numbers.len() > MAX_LISTED + 1 { ", and so on" } else { "" };
+    (!each.is_empty()).then(|| {
+        format!(
+            "Here each world's ranks are numbered after those before: {}{more}.",
+            each.join(", ")
+        )
+    })
 }
 
 impl<'a> Builder<'a> {
@@ -125,15 +155,15 @@ impl<'a> Builder<'a> {
             (0..run.processes.len())
                 .filter(|&process| !run.processes[process].selected_threads.is_empty())
         };
-        let mut spare = selected()
-            .filter_map(|process| run.processes[process].record.rank)
-            .max()
-            .map_or(0, |last| last.saturating_add(1))..=u32::MAX;
+        let numbers = numbers_of_worlds(run);
+        let mut spare = numbers.values().last().map_or(0, |last| last.end)..=u32::MAX;
         let mut by_rank = BTreeMap::<u32, Vec<usize>>::new();
         for process in selected() {
-            let rank = run.processes[process]
+            let own = &run.processes[process];
+            let rank = own
                 .record
                 .rank
+                .map(|rank| numbers[&own.world].start.saturating_add(rank))
                 .or_else(|| spare.next())
                 .filter(|_| !shape.collapse_processes);
             by_rank.entry(rank.unwrap_or(0)).or_default().push(process);
@@ -247,7 +277,7 @@ impl<'a> Builder<'a> {
         let running = run
             .samples
             .iter()
-            .map(|samples| (samples.thread, samples.stack, samples.count, samples.ns));
+            .map(|samples| (samples.thread, samples.stack, samples.count.max(1), samples.ns));
         // A wait counts as the samples that a timer on the wall clock would have taken of it.
         let waiting = run.waits.iter().filter(|_| with_waits).map(|waits| {
             let period = run.node_of(waits.thread).header.sample_period_ns.max(1);

@@ -45,6 +45,7 @@ fn show(report: &Report, args: &Printer<'_>) -> Result<()> {
         View::Jobs => print(views::jobs::compute(run, since_unix_s, by), args),
         View::Findings => print(views::findings::compute(run)?, args),
         View::Efficiency => print(views::efficiency::compute(run), args),
+        View::Worlds => print(views::worlds::compute(run), args),
         View::Summary => print(views::summary::compute(run)?, args),
         View::Functions => print(views::functions::compute(run), args),
         View::Stacks => print(views::stacks::compute(run), args),

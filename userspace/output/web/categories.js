@@ -2,7 +2,7 @@
 
 import { chart } from "./chart.js";
 import { card, colour, el } from "./dom.js";
-import { percent, time } from "./format.js";
+import { ofWorld, percent, time } from "./format.js";
 import { column, table } from "./table.js";
 
 /** @type {Record<string, string>} */
@@ -44,7 +44,7 @@ export const runBar = (run) => [categoryBar(run, 1, "large"), legend(categoriesI
 /** @type {(row: Row) => string} */
 const levelTitle = (row) => {
   if (row.level === "thread") return `Thread ${row.thread} (${row.name}, ${row.id})`;
-  if (row.level === "process") return row.rank === null ? `${row.name} (${row.id})` : `Rank ${row.rank} (${row.name}, ${row.id})`;
+  if (row.level === "process") return row.rank === null ? `${row.name} (${row.id})` : `Rank ${row.rank}${ofWorld(row)} (${row.name}, ${row.id})`;
   return `${row.level === "run" ? "Run" : "Node"} ${row.id}`;
 };
 

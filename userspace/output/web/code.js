@@ -2,7 +2,7 @@
 
 import { swatch } from "./categories.js";
 import { card, el } from "./dom.js";
-import { shortName, sourceLine } from "./format.js";
+import { ofWorld, shortName, sourceLine } from "./format.js";
 import { column, table } from "./table.js";
 
 const NAME_ROOM = 42;
@@ -35,7 +35,7 @@ export const functionsSection = (view) => {
 };
 
 /** @type {(row: Row) => string} */
-const callTitle = (row) => (row.depth > 0 ? row.name : `${row.name}, ${row.rank === null ? `process ${row.pid}` : `rank ${row.rank}`}, thread ${row.thread}`);
+const callTitle = (row) => (row.depth > 0 ? row.name : `${row.name}, ${row.rank === null ? `process ${row.pid}` : `rank ${row.rank}${ofWorld(row)}`}, thread ${row.thread}`);
 
 /** @type {(view: View) => Content[]} */
 export const treeSection = (view) => {

@@ -4,12 +4,12 @@
 
 /**
  * The own time of each node, in the groups of ranks that `isWanted` takes.
- * @type {(flame: Flame, isWanted: (ranks: number[]) => boolean) => Float64Array}
+ * @type {(flame: Flame, isWanted: (group: FlameGroup) => boolean) => Float64Array}
  */
 export const ownTimes = (flame, isWanted) => {
   const own = new Float64Array(flame.parents.length);
-  for (const { ranks, nodes, micros } of flame.groups) {
-    if (isWanted(ranks)) nodes.forEach((node, index) => (own[node] += micros[index]));
+  for (const { nodes, micros } of flame.groups.filter(isWanted)) {
+    nodes.forEach((node, index) => (own[node] += micros[index]));
   }
   return own;
 };

@@ -1,4 +1,4 @@
-// The flame graph, with its zoom, search, inversion and rank filter.
+// The flame graph, with its zoom, search, inversion and filters by world and rank.
 
 import { categoriesIn, legend, swatch } from "./categories.js";
 import { button, card, el, field, fill, noteList, toggle } from "./dom.js";
@@ -13,12 +13,12 @@ const LEAST_WIDTH = 0.001;
 
 /**
  * Reads `0-3,7`. It gives null for anything else.
- * @type {(text: string) => ((ranks: number[]) => boolean) | null}
+ * @type {(text: string) => ((numbers: number[]) => boolean) | null}
  */
-const rankFilter = (text) => {
+const numberFilter = (text) => {
   const ranges = text.replace(/\s*-\s*/g, "-").split(/[\s,]+/).filter(Boolean).map((range) => /^(\d+)(?:-(\d+))?$/.exec(range));
   if (ranges.includes(null)) return null;
-  return (ranks) => ranges.length === 0 || ranks.some((rank) => ranges.some((range) => range && rank >= +range[1] && rank <= +(range[2] ?? range[1])));
+  return (numbers) => ranges.length === 0 || numbers.some((number) => ranges.some((range) => range && number >= +range[1] && number <= +(range[2] ?? range[1])));
 };
 
 /** @type {(box: FlameBox, key: string) => FlameBox | undefined} */
@@ -94,18 +94,23 @@ export const flameSection = (flame, run) => {
     query = text;
     draw();
   });
-  const ranks = field("Ranks, as 0-3,7", (text, input) => {
-    const filter = rankFilter(text);
-    input.setAttribute("aria-invalid", String(!filter));
-    own = filter ? ownTimes(flame, filter) : own;
-    rebuild();
-  });
+  /** @type {Record<string, (numbers: number[]) => boolean>} */
+  const filters = { Worlds: () => true, Ranks: () => true };
+  const [worlds, ranks] = Object.keys(filters).map((name) =>
+    field(`${name}, as 0-3,7`, (text, input) => {
+      const filter = numberFilter(text);
+      input.setAttribute("aria-invalid", String(!filter));
+      filters[name] = filter ?? filters[name];
+      own = ownTimes(flame, (group) => filters.Worlds(typeof group.world === "number" ? [group.world] : []) && filters.Ranks(group.ranks));
+      rebuild();
+    }),
+  );
   const invert = toggle("Inverted", false, (isOn) => {
     isInverted = isOn;
     rebuild();
   });
   draw();
-  const tools = el("div", { class: "tools" }, search, flame.groups.some((group) => group.ranks.length > 0) && ranks, invert, button("Reset zoom", () => zoom(root)), found);
+  const tools = el("div", { class: "tools" }, search, flame.groups.some((group) => "world" in group) && worlds, flame.groups.some((group) => group.ranks.length > 0) && ranks, invert, button("Reset zoom", () => zoom(root)), found);
   const key = legend([...categoriesIn(run).map((name) => swatch(name)), swatch("binary", "Inlined", "hatched")]);
   const hint = "Width is CPU time. Click a frame to zoom. The arrow keys move, Enter zooms and Escape returns.";
   return [card("Flame graph", hint, tools, key, readout, graph, noteList(flame.notes))];

@@ -36,6 +36,12 @@ export const shortName = (name, room) => {
   return short;
 };
 
+/**
+ * What follows a rank. Only the rows of a run with several MPI worlds have one.
+ * @type {(row: Row) => string}
+ */
+export const ofWorld = (row) => (typeof row.world === "number" ? ` of world ${row.world}` : "");
+
 /** @type {(row: Row) => string} */
 export const sourceLine = (row) => (row.file && row.line ? `${row.file.split("/").pop()}:${row.line}` : "");
 
@@ -47,7 +53,7 @@ export const byKey = (key, value) => {
   if (Array.isArray(value)) return value.join(", ");
   if (typeof value === "object") return Object.entries(value).map(([name, share]) => `${name} ${percent(Number(share))}`).join(", ");
   if (typeof value === "boolean") return value ? "yes" : "no";
-  if (typeof value === "string" || /^(pid|tid|rank|from|to)$|line$/.test(key)) return String(value);
+  if (typeof value === "string" || /^(pid|tid|world|rank|from|to)$|line$/.test(key)) return String(value);
   if (key.endsWith("_pct")) return percent(value);
   if (key.endsWith("_s")) return time(value);
   if (key.endsWith("bytes")) return bytes(value);

@@ -14,8 +14,8 @@ const rampAt = (share) => {
   return `color-mix(in oklab, ${RAMP[low]}, ${RAMP[low + 1]} ${200 * share - 100 * low}%)`;
 };
 
-/** @type {(view: View) => HTMLElement} */
-export const heatMap = ({ rows }) => {
+/** @type {(rows: Row[]) => HTMLElement} */
+const heatMap = (rows) => {
   const ranks = 1 + rows.reduce((most, row) => Math.max(most, row.from, row.to), 0);
   const step = Math.ceil(ranks / MOST_CELLS);
   const side = Math.ceil(ranks / step);
@@ -48,4 +48,16 @@ export const heatMap = ({ rows }) => {
   const axis = (title, more) => el("div", { class: `axis ${more}` }, ...["0", title, String(ranks - 1)].map((text) => el("span", {}, text)));
   const map = el("div", { class: "heat" }, el("span"), axis("to rank", ""), axis("from rank", "down"), canvas);
   return el("div", {}, el("div", { class: "tools" }, hasSizes && toggle("By bytes", true, draw), scale), map, readout);
+};
+
+/**
+ * The map of one MPI world at a time.
+ * @type {(view: View) => HTMLElement}
+ */
+export const heatMaps = ({ rows }) => {
+  const worlds = [...Map.groupBy(rows, (row) => row.world)];
+  const shown = el("div", {}, heatMap(worlds[0][1]));
+  const choice = el("select", { "aria-label": "World" }, ...worlds.map(([world]) => el("option", {}, `World ${world}`)));
+  choice.addEventListener("change", () => fill(shown, [heatMap(worlds[choice.selectedIndex][1])]));
+  return el("div", {}, "world" in rows[0] && el("div", { class: "tools" }, choice), shown);
 };

@@ -22,7 +22,7 @@ const unpack = () => {
 const runSections = (report) => {
   const { views } = report;
   const has = (/** @type {string} */ name) => views[name]?.rows.length > 0;
-  const isSampled = views.summary.rows[0].samples > 0;
+  const isSampled = views.summary.rows[0].cpu_s > 0;
   return [
     ["Overview", true, () => overviewSection(views)],
     ["Categories", isSampled, () => categoriesSection(views)],
@@ -30,7 +30,7 @@ const runSections = (report) => {
     ["Functions", has("functions"), () => functionsSection(views.functions)],
     ["Call tree", views.tree.rows.some((row) => row.depth > 0), () => treeSection(views.tree)],
     ["OpenMP", has("openmp"), () => openmpSection(views.openmp)],
-    ["MPI", has("mpi"), () => mpiSection(views)],
+    ["MPI", has("mpi") || (views.mpi && views.categories.rows[0].mpi_pct > 0), () => mpiSection(views)],
     ["GPU", has("gpu"), () => gpuSection(report)],
     ["I/O", has("io"), () => ioSection(views.io)],
     ["Stacks", has("stacks"), () => stacksSection(views.stacks)],

@@ -4,7 +4,7 @@ import { categoryColumns, overTime, runBar } from "./categories.js";
 import { functionColumn } from "./code.js";
 import { card, el, figures, noteList, pair } from "./dom.js";
 import { count, percent, time } from "./format.js";
-import { column, table } from "./table.js";
+import { column, table, worldColumn } from "./table.js";
 
 const LEADERS = 8;
 
@@ -14,7 +14,7 @@ const findingsCard = (view) => {
     const text = [el("p", {}, el("strong", {}, row.finding)), el("p", { class: "faint" }, row.evidence), el("p", {}, `Next: ${row.next_step}`)];
     return el("div", { class: "finding" }, el("span", { class: "gain" }, `${row.potential_pct.toFixed(0)}%`), el("div", {}, ...text));
   });
-  const hint = each.length > 0 ? "Each with an estimate of the time that mending it alone would save, at best." : "No rule found a fault that costs 5% of the run.";
+  const hint = each.length > 0 ? "Each with an estimate of the elapsed time that fixing only that would save." : "No rule found a fault that costs 5% of the run.";
   return card("Findings", hint, ...each);
 };
 
@@ -51,20 +51,35 @@ const balance = ({ rows }) => {
 /** @type {(view: View) => Content} */
 const efficiencyCard = (view) => {
   const name = (/** @type {Row} */ row) => row.metric.replaceAll("_", " ").replace("openmp", "OpenMP").replace("mpi", "MPI");
-  const columns = [column("metric", "Metric", { style: "text name", value: name }), column("value", "Value", { style: "share", show: (value) => value.toFixed(2) })];
-  const rows = table(view, columns, { depth: (row) => row.depth, isOpen: (row) => row.depth === 0, isPlain: true });
+  const columns = [column("metric", "Metric", { style: "text name", value: name }), ...worldColumn(view.rows), column("value", "Value", { style: "share", show: (value) => value.toFixed(2) })];
+  const rows = table(view, columns, { depth: (row) => row.depth, isOpen: (row) => row.depth === 0, isPlain: true, rowsAtOnce: 18 });
   return view.rows.length > 0 && card("Efficiency", "POP's metrics, estimated from samples. Under 0.8 is poor.", rows);
+};
+
+/** @type {(view: View) => Content} */
+const worldsCard = (view) => {
+  const columns = [
+    column("program", "Program", { style: "text name" }),
+    column("world", "World"),
+    column("ranks", "Ranks"),
+    column("nodes", "Nodes"),
+    column("start_s", "Start"),
+    column("end_s", "End"),
+    column("cpu_s", "CPU time"),
+  ];
+  const hint = "Each launch has ranks of its own. A figure that names no world is over all of them; `export --world N` makes the page of one.";
+  return view.rows.length > 1 && card("MPI worlds", hint, table(view, columns, { isPlain: true, rowsAtOnce: LEADERS }));
 };
 
 /** @type {(views: Record<string, View>) => Content[]} */
 export const overviewSection = (views) => {
   const [run, shares] = [views.summary.rows[0], views.categories.rows[0]];
-  const hot = views.functions.rows.filter((row) => row.kind === "function" && row.samples > 0).slice(0, LEADERS);
+  const hot = views.functions.rows.filter((row) => row.kind === "function" && row.time_s > 0).slice(0, LEADERS);
   const hotColumns = [functionColumn("Function"), column("coverage_pct", "Own time", { style: "share" })];
   const hasGaps = run.cut_short || run.lost_events > 0 || run.shed_probes.length > 0 || run.complete_stacks_pct < 99;
   const size = figures([
     ["Wall time", time(run.duration_s)],
-    ["CPU time", time(run.cpu_s)],
+    ["CPU time", time(run.cpu_s) + (run.unsampled_s > 0 ? `, ${time(run.unsampled_s)} of it estimated` : "")],
     ["Nodes", count(run.hosts.length)],
     run.ranks > 0 ? ["Ranks", count(run.ranks)] : ["Processes", count(run.processes)],
     ["Threads", count(run.threads)],
@@ -73,9 +88,10 @@ export const overviewSection = (views) => {
   ]);
   return [
     el("section", { class: "card", "aria-label": "Size" }, size),
+    worldsCard(views.worlds),
     findingsCard(views.findings),
-    run.samples > 0 && card("Time by category", "", ...runBar(shares), balance(views.categories)),
-    run.samples > 0 && pair(card("Hottest functions", "By their own share of the CPU time.", table({ rows: hot, notes: [] }, hotColumns, { isPlain: true })), efficiencyCard(views.efficiency)),
+    run.cpu_s > 0 && card("Time by category", "", ...runBar(shares), balance(views.categories)),
+    run.cpu_s > 0 && pair(card("Hottest functions", "By their own share of the CPU time.", table({ rows: hot, notes: [] }, hotColumns, { isPlain: true })), efficiencyCard(views.efficiency)),
     overTime(views.over_time, shares),
     trustCard(views),
   ];

@@ -2,9 +2,9 @@
 
 import { legend, stackedBar, swatch } from "./categories.js";
 import { card, el, noteList, pair } from "./dom.js";
-import { sourceLine, time } from "./format.js";
-import { heatMap } from "./heat.js";
-import { column, table } from "./table.js";
+import { ofWorld, sourceLine, time } from "./format.js";
+import { heatMaps } from "./heat.js";
+import { column, table, worldColumn } from "./table.js";
 import { gpuTracks } from "./tracks.js";
 
 /** @type {(row: Row) => string} */
@@ -20,7 +20,7 @@ export const openmpSection = (view) => {
   const columns = [
     column("region", "Region, and its threads", {
       style: "text",
-      value: (row) => (isThread(row) ? `${row.rank === null ? "Thread" : `Rank ${row.rank}, thread`} ${row.thread}` : regionTitle(row)),
+      value: (row) => (isThread(row) ? `${row.rank === null ? "Thread" : `Rank ${row.rank}${ofWorld(row)}, thread`} ${row.thread}` : regionTitle(row)),
       show: (title, row) => el("span", {}, title, row.estimated && !isThread(row) && el("em", { class: "warning" }, " estimated")),
     }),
     column("bar", "Work and waiting", {
@@ -40,15 +40,16 @@ export const openmpSection = (view) => {
 };
 
 /**
- * The `mpi` view by function, each followed by its ranks.
+ * The `mpi` view by world and function, each followed by its ranks.
  * @type {(rows: Row[]) => Row[]}
  */
 const byCall = (rows) => {
   /** @type {(group: Row[], key: string) => number | null} */
   const sum = (group, key) => (group.some((row) => row[key] === null) ? null : group.reduce((total, row) => total + row[key], 0));
-  const groups = Array.from(Map.groupBy(rows, (row) => row.call), ([call, group]) => {
+  const groups = Array.from(Map.groupBy(rows, (row) => `${row.world} ${row.call}`).values(), (group) => {
+    const { world, call } = group[0];
     const sums = ["count", "time_s", "bytes", "known_bytes", "partial"].map((key) => [key, sum(group, key)]);
-    return [{ call, ...Object.fromEntries(sums), shed_at_s: group.find((row) => row.shed_at_s !== null)?.shed_at_s }, ...group];
+    return [{ call, ...(world === undefined ? {} : { world }), ...Object.fromEntries(sums), shed_at_s: group.find((row) => row.shed_at_s !== null)?.shed_at_s }, ...group];
   });
   return groups.sort((a, b) => b[0].time_s - a[0].time_s).flat();
 };
@@ -57,7 +58,8 @@ const byCall = (rows) => {
 export const mpiSection = ({ mpi, mpi_matrix }) => {
   const [rows, all] = [byCall(mpi.rows), mpi.rows.reduce((sum, row) => sum + row.time_s, 0)];
   const columns = [
-    column("call", "Call, and its ranks", { style: "text name", value: (row) => ("rank" in row ? `Rank ${row.rank ?? "n/a"}` : row.call) }),
+    column("call", "Call, and its ranks", { style: "text name", value: (row) => ("rank" in row ? `Rank ${row.rank ?? "n/a"}${ofWorld(row)}` : row.call) }),
+    ...worldColumn(mpi.rows),
     column("share_pct", "Share of MPI", { style: "share", value: (row) => (100 * row.time_s) / (all || 1) }),
     column("time_s", "Time"),
     column("count", "Calls"),
@@ -65,9 +67,9 @@ export const mpiSection = ({ mpi, mpi_matrix }) => {
     column("bytes", "Bytes"),
     column("shed_at_s", "Shed at", { value: (row) => row.shed_at_s ?? undefined, hidden: mpi.rows.every((row) => row.shed_at_s === null) }),
   ];
-  const pairs = () => table(mpi_matrix, [column("from", "From"), column("to", "To"), column("messages", "Messages"), column("bytes", "Bytes")], { isPlain: true, rowsAtOnce: 10 });
+  const pairs = () => table(mpi_matrix, [...worldColumn(mpi_matrix.rows), column("from", "From"), column("to", "To"), column("messages", "Messages"), column("bytes", "Bytes")], { isPlain: true, rowsAtOnce: 10 });
   return [
-    mpi_matrix.rows.length > 0 && pair(card("From rank to rank", "Point-to-point messages.", heatMap(mpi_matrix), noteList(mpi_matrix.notes)), card("Pairs of ranks", "", pairs())),
+    mpi_matrix.rows.length > 0 && pair(card("From rank to rank", "Point-to-point messages.", heatMaps(mpi_matrix), noteList(mpi_matrix.notes)), card("Pairs of ranks", "", pairs())),
     card("MPI calls", "Wall time, summed over ranks.", table({ ...mpi, rows }, columns, { depth: (row) => Number("rank" in row), isOpen: (_, index) => index === 0 && mpi.rows.length < 200 })),
   ];
 };

@@ -10,6 +10,12 @@ const ROWS_AT_ONCE = 60;
 /** @type {(key: string, title: string, more?: Partial<Column>) => Column} */
 export const column = (key, title, more = {}) => ({ key, title, ...more });
 
+/**
+ * A column for the MPI world if the run has several, and otherwise none.
+ * @type {(rows: Row[]) => Column[]}
+ */
+export const worldColumn = (rows) => (rows.some((row) => "world" in row) ? [column("world", "World")] : []);
+
 /** @type {(each: Column, row: Row) => any} */
 const valueOf = (each, row) => (each.value ? each.value(row) : row[each.key]);
 

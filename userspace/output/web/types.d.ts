@@ -14,13 +14,20 @@ interface FlameFrame {
   category: string;
 }
 
+interface FlameGroup {
+  world?: number | null;
+  ranks: number[];
+  nodes: number[];
+  micros: number[];
+}
+
 interface Flame {
   notes: string[];
   frames: FlameFrame[];
   /** For each node. Node 0 is the root, and a parent comes before its children. */
   parents: number[];
   frame_of: number[];
-  groups: { ranks: number[]; nodes: number[]; micros: number[] }[];
+  groups: FlameGroup[];
 }
 
 interface Track {

@@ -29,7 +29,7 @@ pub struct Sampled<'a> {
     pub stack: Option<u32>,
     /// Whether it reaches the thread's first frame.
     pub is_complete: bool,
-    /// How many there are.
+    /// How many there are. With none, this is an estimate for time that was too short to be sampled.
     pub count: u64,
     /// The CPU time that they stand for.
     pub ns: u64,

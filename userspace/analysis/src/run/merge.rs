@@ -92,6 +92,7 @@ impl Merger {
             run.threads.push(Thread {
                 process,
                 number,
+                samples: all_samples.get(&record.id).copied().unwrap_or(0),
                 record,
                 is_selected: false,
                 probe_cost_ns,
@@ -122,7 +123,7 @@ impl Merger {
             progress: progress?,
             ending,
             chunks,
-            samples: all_samples,
+            samples: all_samples.values().sum(),
             notices,
             series,
             perf_events,

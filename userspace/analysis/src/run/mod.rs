@@ -9,6 +9,7 @@ mod node;
 mod routines;
 mod selection;
 mod source;
+mod unsampled;
 mod world;
 
 use std::collections::BTreeMap;
@@ -180,7 +181,7 @@ pub struct Module {
 }
 
 /// An instruction.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Location {
     /// An index of [`Run::modules`].
     pub module: usize,
@@ -238,6 +239,8 @@ pub(crate) struct Thread {
     pub(crate) number: u32,
     pub(crate) record: recording::Thread,
     pub(crate) is_selected: bool,
+    /// All its samples, whatever the filter.
+    samples: u64,
     /// What probes cost it over the whole recording, by estimate.
     pub(crate) probe_cost_ns: u64,
     /// How long it waited for its probes within the selected time.
@@ -250,6 +253,7 @@ pub(crate) struct SampleCount {
     /// `None` if not even the first frame was found.
     pub(crate) stack: Option<u32>,
     pub(crate) completeness: Completeness,
+    /// 0 if this is an estimate for time that was not sampled.
     pub(crate) count: u64,
     /// The CPU time that they stand for.
     pub(crate) ns: u64,
@@ -322,6 +326,7 @@ impl Run {
         launches::assign_worlds(&mut run);
         selection::apply(&mut run)?;
         openmp::place_workers(&mut run)?;
+        unsampled::estimate(&mut run);
         Ok(run)
     }
 

@@ -17,7 +17,8 @@ pub(super) struct Recorded {
     pub(super) allowance: Allowance,
     pub(super) ending: Ending,
     pub(super) chunks: usize,
-    pub(super) all_samples: u64,
+    /// By thread, whatever the selected time.
+    pub(super) all_samples: FxHashMap<u32, u64>,
     /// The tables of all chunks, joined.
     pub(super) tables: Chunk,
     pub(super) processes: BTreeMap<u32, recording::Process>,
@@ -44,7 +45,7 @@ pub(super) fn read(
         allowance: *allowance,
         ending: Ending::CutShort,
         chunks: 0,
-        all_samples: 0,
+        all_samples: FxHashMap::default(),
         tables,
         processes,
         threads,
@@ -67,7 +68,7 @@ impl Recorded {
         self.chunks += 1;
         limits::shorten_names(&mut chunk);
         for samples in &chunk.samples {
-            self.all_samples += samples.iter().count() as u64;
+            *self.all_samples.entry(samples.thread).or_default() += samples.iter().count() as u64;
             for sample in samples.iter().filter(|sample| window.contains(&sample.time)) {
                 *self
                     .samples

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::Table;
 use crate::category::Classifier;
 use crate::statistics::percent;
-use crate::{Category, Run};
+use crate::{Category, Run, World};
 
 /// What a row covers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -91,6 +91,9 @@ pub struct Row {
     pub id: Id,
     /// The program's or the thread's name.
     pub name: Option<String>,
+    /// The MPI world of its process.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// The rank of its process.
     pub rank: Option<u32>,
     /// The thread's number in its process.
@@ -105,6 +108,8 @@ pub struct Row {
     pub account: Option<String>,
     /// The sampled CPU time of its busiest thread.
     pub time_s: f64,
+    /// The part of all its threads' CPU time that was too short to be sampled, and is an estimate.
+    pub unsampled_s: f64,
     /// An estimate of what probes cost its threads, over the whole recording.
     pub probe_cost_s: f64,
     /// The shares of all its threads' time.
@@ -115,6 +120,7 @@ pub struct Row {
 impl Row {
     fn add(&mut self, part: &Self) {
         self.time_s = self.time_s.max(part.time_s);
+        self.unsampled_s += part.unsampled_s;
         self.probe_cost_s += part.probe_cost_s;
         self.shares.merge(part.shares);
     }
@@ -124,10 +130,13 @@ impl Row {
 pub fn compute(run: &Run) -> Table<Row> {
     let classifier = Classifier::new(run);
     let mut by_thread = vec![Shares::default(); run.threads.len()];
+    let mut unsampled = vec![0; run.threads.len()];
     for samples in &run.samples {
+        unsampled[samples.thread] += samples.unsampled_ns();
         by_thread[samples.thread].add(classifier.of_stack(samples.stack), samples.ns);
     }
-    let mut rows = vec![Row { id: Id::Name(super::summary::label(run)), ..Row::default() }];
+    let total = Row { world: run.no_world(), ..Row::default() };
+    let mut rows = vec![Row { id: Id::Name(super::summary::label(run)), ..total.clone() }];
     let mut processes = run.selected_processes();
     processes.sort_by_key(|process| process.node);
     for processes in processes.chunk_by(|a, b| a.node == b.node) {
@@ -135,7 +144,7 @@ pub fn compute(run: &Run) -> Table<Row> {
         rows.push(Row {
             level: Level::Node,
             id: Id::Name(run.nodes[processes[0].node].header.host.clone()),
-            ..Row::default()
+            ..total.clone()
         });
         for process in processes {
             let (process_row, record) = (rows.len(), &process.record);
@@ -145,6 +154,7 @@ pub fn compute(run: &Run) -> Table<Row> {
                 level: Level::Process,
                 id: Id::Number(record.pid),
                 name: Some(record.name.clone()),
+                world: process.world,
                 rank: record.rank,
                 job: known(job.map(|job| &job.id)),
                 step: known(job.map(|job| &job.step)),
@@ -161,6 +171,7 @@ pub fn compute(run: &Run) -> Table<Row> {
                     name: Some(thread.record.name.clone()),
                     thread: Some(thread.number),
                     time_s: Nanos(shares.total_ns()).seconds(),
+                    unsampled_s: Nanos(unsampled[index]).seconds(),
                     probe_cost_s: Nanos(thread.probe_cost_ns).seconds(),
                     shares,
                     ..owner.clone()

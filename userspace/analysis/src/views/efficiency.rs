@@ -148,6 +148,7 @@ mod tests {
             let leader = Member { useful: outside, mpi: 10.0 - outside, ..Member::default() };
             Team {
                 rank: None,
+                threads: Vec::new(),
                 members: vec![
                     leader,
                     Member { useful: outside - 2.0, openmp: 12.0 - outside, ..Member::default() },

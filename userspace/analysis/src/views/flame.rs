@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::category::Classifier;
-use crate::{Category, Run, notes};
+use crate::{Category, Run, World, notes};
 
 /// A browser takes in this much in well under a second.
 const MAX_NODES: usize = 200_000;
@@ -29,6 +29,9 @@ pub struct Frame {
 /// The time of one rank, or of several in a very large run.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Group {
+    /// The MPI world of the ranks.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// They are none for the processes that have no rank.
     pub ranks: Vec<u32>,
     /// The nodes at which it was sampled.
@@ -48,7 +51,7 @@ pub struct Flame {
     pub parents: Vec<u32>,
     /// For each node, an index of `frames`.
     pub frame_of: Vec<u32>,
-    /// By rank.
+    /// By world and rank.
     pub groups: Vec<Group>,
 }
 
@@ -81,10 +84,11 @@ pub fn compute(run: &Run) -> Flame {
         .map(|(key, _)| (key, builder.stack(run, &classifier, key, &mut known)))
         .collect();
 
-    let mut by_rank = BTreeMap::<Option<u32>, FxHashMap<u32, u64>>::new();
+    let mut by_rank = BTreeMap::<Rank, FxHashMap<u32, u64>>::new();
     for samples in &run.samples {
+        let process = run.process_of(samples.thread);
         *by_rank
-            .entry(run.process_of(samples.thread).record.rank)
+            .entry((process.world, process.record.rank))
             .or_default()
             .entry(node_of[&key(samples)])
             .or_default() += samples.ns;
@@ -92,8 +96,11 @@ pub fn compute(run: &Run) -> Flame {
     let by_rank: Vec<_> = by_rank.into_iter().collect();
     let mut size = 1;
     let groups = loop {
-        let groups: Vec<_> = by_rank.chunks(size).map(group).collect();
-        if groups.iter().map(|group| group.nodes.len()).sum::<usize>() <= MAX_WEIGHTS {
+        let worlds = by_rank.chunk_by(|(a, _), (b, _)| a.0 == b.0);
+        let groups: Vec<_> = worlds.flat_map(|ranks| ranks.chunks(size)).map(group).collect();
+        if size >= by_rank.len()
+            || groups.iter().map(|group| group.nodes.len()).sum::<usize>() <= MAX_WEIGHTS
+        {
             break groups;
         }
         size *= 2;
@@ -106,14 +113,17 @@ pub fn compute(run: &Run) -> Flame {
     Flame { notes, groups, ..builder.flame }
 }
 
-fn group(ranks: &[(Option<u32>, FxHashMap<u32, u64>)]) -> Group {
+type Rank = (World, Option<u32>);
+
+fn group(ranks: &[(Rank, FxHashMap<u32, u64>)]) -> Group {
     let mut sums = BTreeMap::<u32, u64>::new();
     ranks
         .iter()
         .flat_map(|(_, times)| times)
         .for_each(|(&node, ns)| *sums.entry(node).or_default() += ns);
     let (nodes, micros) = sums.into_iter().map(|(node, ns)| (node, ns / 1000)).unzip();
-    Group { ranks: ranks.iter().filter_map(|(rank, _)| *rank).collect(), nodes, micros }
+    let ((world, _), _) = ranks[0];
+    Group { world, ranks: ranks.iter().filter_map(|((_, rank), _)| *rank).collect(), nodes, micros }
 }
 
 /// A stack, and whether it stops short.

@@ -4,13 +4,15 @@ use bprof_recording::Nanos;
 
 use super::categories::Shares;
 use crate::category::Classifier;
-use crate::{Category, Run};
+use crate::{Category, Run, World};
 
 /// A process or a thread.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     /// The pid of its process.
     pub pid: u32,
+    /// The MPI world of its process.
+    pub world: World,
     /// The rank of its process.
     pub rank: Option<u32>,
     /// A thread's tid and number.
@@ -64,6 +66,7 @@ pub fn compute(run: &Run) -> Vec<Row> {
             };
             Row {
                 pid: process.record.pid,
+                world: process.world,
                 rank: process.record.rank,
                 thread: None,
                 name: process.record.name.clone(),

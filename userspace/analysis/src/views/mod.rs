@@ -23,6 +23,7 @@ mod traced;
 pub mod tree;
 pub mod waits;
 pub mod whereabouts;
+pub mod worlds;
 
 use serde::Serialize;
 

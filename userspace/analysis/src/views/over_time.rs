@@ -33,6 +33,14 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
         (length / (LEAST_PERIODS * run.header(0).sample_period_ns).max(1)).clamp(1, MOST_PARTS);
     let (step, mut parts) =
         (length.div_ceil(count).max(1), vec![Shares::default(); count as usize]);
+    let part_at = |time: Nanos| (time.since(start).0 / step).min(count - 1) as usize;
+    for estimate in run.samples.iter().filter(|samples| samples.unsampled_ns() > 0) {
+        let life = run.life_of(estimate.thread);
+        let during = &mut parts[part_at(life.start)..=part_at(life.end.max(life.start))];
+        let (category, ns) =
+            (classifier.of_stack(estimate.stack), estimate.ns / during.len() as u64);
+        during.iter_mut().for_each(|part| part.add(category, ns));
+    }
     for node in &run.nodes {
         node.each_chunk(|chunk| {
             let is_selected =
@@ -43,8 +51,7 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
                 .filter(|samples| is_selected(samples.thread))
                 .flat_map(|samples| samples.iter());
             for sample in samples.filter(|sample| run.filter.window().contains(&sample.time)) {
-                let part = (sample.time.since(start).0 / step).min(count - 1);
-                parts[part as usize].add(
+                parts[part_at(sample.time)].add(
                     classifier.of_stack(node.stack(sample.stack.0)),
                     node.header.sample_period_ns,
                 );

@@ -1,14 +1,14 @@
 //! Where the time went, and how far the recording can be trusted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bprof_recording::{Completeness, Ending, Nanos};
 use serde::Serialize;
 
 use super::{Table, Traced, categories, findings, functions};
-use crate::run::Thread;
+use crate::run::{Process, Thread};
 use crate::statistics::percent;
-use crate::teams::Teams;
+use crate::teams::{Team, Teams, WORKING_SHARE};
 use crate::{Error, Run, notes};
 
 /// The run as a whole.
@@ -34,12 +34,16 @@ pub struct Row {
     pub program: Option<String>,
     /// The hosts.
     pub hosts: Vec<String>,
-    /// The distinct MPI ranks.
+    /// The MPI ranks of all worlds.
     pub ranks: usize,
+    /// The MPI worlds.
+    pub worlds: usize,
     /// The launchers, which no figure includes.
     pub launchers: Vec<String>,
-    /// The CPU time that the samples stand for.
+    /// The CPU time that the samples stand for, with `unsampled_s`.
     pub cpu_s: f64,
+    /// An estimate of the CPU time of threads that were too short to be sampled.
+    pub unsampled_s: f64,
     /// The time that the threads spent off their CPUs, if it was recorded.
     pub off_cpu_s: Option<f64>,
     /// The threads' lives, summed. It is about `cpu_s` and `off_cpu_s` together.
@@ -125,12 +129,14 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
         complete_stacks_pct: percent(complete.map(|samples| samples.count).sum(), samples),
         lost_events: run.nodes.iter().map(|node| node.progress.lost()).fold(0, u64::saturating_add),
         shed_probes: notes::shed(run).into_keys().map(String::from).collect(),
-        label: label(run),
+        label: label_of(run, &teams),
         program: busiest_program(run),
         hosts: run.nodes.iter().map(|node| node.header.host.clone()).collect(),
-        ranks: ranks(run),
+        ranks: ranks_of_worlds(run).iter().sum(),
+        worlds: run.worlds().len(),
         launchers: notes::launchers(run),
         cpu_s: Nanos(run.sampled_ns()).seconds(),
+        unsampled_s: Nanos(run.unsampled_ns()).seconds(),
         off_cpu_s: run.nodes.iter().all(|node| node.header.has_waits).then_some(waited),
         thread_s: threads()
             .map(|thread| run.life_of(thread))
@@ -162,38 +168,48 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
     Ok(table)
 }
 
-/// The user's label, or ranks by threads, as `8x4`.
+/// The user's label, or the ranks of the largest world by threads, as `8x4`.
 pub(crate) fn label(run: &Run) -> String {
-    /// MPI's progress threads and the like do less than this share of the busiest thread's work.
-    const WORKING_SHARE: u64 = 20;
+    label_of(run, &Teams::of(run))
+}
+
+fn label_of(run: &Run, teams: &Teams) -> String {
     if let Some(node) = run.nodes.iter().find(|node| !node.header.label.is_empty()) {
         return node.header.label.clone();
     }
-    let mut busy = vec![0; run.threads.len()];
-    run.samples.iter().for_each(|samples| busy[samples.thread] += samples.ns);
-    let least = busy.iter().max().map_or(0, |most| most / WORKING_SHARE);
-    let working =
-        |threads: &[usize]| threads.iter().filter(|&&thread| busy[thread] > least).count();
-    let threads = run.processes.iter().map(|process| working(&process.selected_threads)).max();
-    format!("{}x{}", ranks(run).max(1), threads.unwrap_or(0).max(1))
+    let least = WORKING_SHARE * teams.members().map(|member| member.cpu).fold(0.0, f64::max);
+    let running = |team: &Team| team.members.iter().filter(|member| member.cpu > least).count();
+    let threads = teams.teams.iter().map(running).max().unwrap_or(0).max(1);
+    format!("{}x{threads}", ranks_of_worlds(run).into_iter().max().unwrap_or(1))
 }
 
-fn ranks(run: &Run) -> usize {
-    run.selected_processes()
-        .iter()
-        .filter_map(|process| process.record.rank)
-        .collect::<BTreeSet<_>>()
-        .len()
+/// How many ranks each world has.
+fn ranks_of_worlds(run: &Run) -> Vec<usize> {
+    let processes = run.selected_processes().into_iter();
+    let mut ranks: Vec<_> = processes.filter_map(|it| Some((it.world, it.record.rank?))).collect();
+    ranks.dedup();
+    ranks.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).collect()
+}
+
+pub(super) fn cpu_by_thread(run: &Run) -> Vec<u64> {
+    let mut busy = vec![0; run.threads.len()];
+    run.samples.iter().for_each(|samples| busy[samples.thread] += samples.ns);
+    busy
 }
 
 pub(crate) fn busiest_program(run: &Run) -> Option<String> {
+    busiest_of(&run.selected_processes(), &cpu_by_thread(run))
+}
+
+pub(super) fn busiest_of(processes: &[&Process], cpu_by_thread: &[u64]) -> Option<String> {
     let mut times = BTreeMap::<_, u64>::new();
-    for samples in &run.samples {
-        *times.entry(&run.process_of(samples.thread).record.name).or_default() += samples.ns;
+    for process in processes {
+        let threads = process.selected_threads.iter().map(|&thread| cpu_by_thread[thread]);
+        *times.entry(&process.record.name).or_default() += threads.sum::<u64>();
     }
     // Of equals the first process wins, which is the command itself.
-    let names = run.selected_processes().into_iter().rev().map(|process| &process.record.name);
-    names.max_by_key(|name| times.get(name)).cloned()
+    let names = processes.iter().rev().map(|process| &process.record.name);
+    names.max_by_key(|name| times[name]).cloned()
 }
 
 fn bpf_s_per_sample(run: &Run) -> Option<f64> {

@@ -12,7 +12,7 @@ use super::Table;
 use super::waits::State;
 use crate::category::Classifier;
 use crate::run::Location;
-use crate::{Category, Error, Frame, Run, notes};
+use crate::{Category, Error, Frame, Run, World, notes};
 
 /// A thread is where it spent most of this last part of the time.
 const RECENT: Nanos = Nanos(1_000_000_000);
@@ -20,6 +20,9 @@ const RECENT: Nanos = Nanos(1_000_000_000);
 /// The threads that are at one place.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// The MPI world of their processes.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// Their ranks.
     pub ranks: Vec<u32>,
     /// How many they are.
@@ -44,7 +47,7 @@ struct Place {
     frames: Vec<Arc<Frame>>,
 }
 
-/// The smallest group first, since that is most often the one that the others wait for.
+/// In each world the smallest group first, since that is most often the one that the others wait for.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
     let classifier = Classifier::new(run);
     let mut places = BTreeMap::<usize, BTreeMap<Place, u64>>::new();
@@ -55,33 +58,37 @@ pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
             .entry(place(run, &classifier, stack, state))
             .or_default() += ns;
     }
-    let mut groups = BTreeMap::<Place, Vec<usize>>::new();
+    let mut groups = BTreeMap::<(World, Place), Vec<usize>>::new();
     let mut unseen = 0;
     for thread in (0..run.threads.len()).filter(|&thread| is_alive_at_end(run, thread)) {
         match places.remove(&thread).and_then(|places| places.into_iter().max_by_key(|(_, ns)| *ns))
         {
-            Some((place, _)) => groups.entry(place).or_default().push(thread),
+            Some((place, _)) => {
+                groups.entry((run.process_of(thread).world, place)).or_default().push(thread)
+            }
             None => unseen += 1,
         }
     }
-    let rows = groups.into_iter().map(|(Place { is_helper, state, call, frames }, threads)| {
-        let ranks: BTreeSet<_> =
-            threads.iter().filter_map(|&thread| run.process_of(thread).record.rank).collect();
-        let tids = threads.iter().map(|&thread| run.threads[thread].record.tid).collect();
-        Row {
-            ranks: ranks.into_iter().collect(),
-            threads: threads.len(),
-            state,
-            call,
-            frames,
-            tids,
-            is_helper,
-        }
-    });
+    let rows =
+        groups.into_iter().map(|((world, Place { is_helper, state, call, frames }), threads)| {
+            let ranks: BTreeSet<_> =
+                threads.iter().filter_map(|&thread| run.process_of(thread).record.rank).collect();
+            let tids = threads.iter().map(|&thread| run.threads[thread].record.tid).collect();
+            Row {
+                world,
+                ranks: ranks.into_iter().collect(),
+                threads: threads.len(),
+                state,
+                call,
+                frames,
+                tids,
+                is_helper,
+            }
+        });
     let mut rows: Vec<_> = rows.collect();
     // Between groups of one size, one that is outside MPI is the likelier cause.
     rows.sort_by_key(|row| {
-        (row.is_helper, row.threads, row.call.is_some(), row.ranks.first().copied())
+        (row.is_helper, row.world, row.threads, row.call.is_some(), row.ranks.first().copied())
     });
     let mut notes = [notes::general(run), notes::waiting(run)].concat();
     notes.extend((unseen > 0).then(|| {

@@ -133,9 +133,6 @@ pub struct Selection {
     /// The output folder of a run, or one for each of its nodes
     #[arg(required = true, value_name = "DIR")]
     pub folders: Vec<PathBuf>,
-    /// Only these MPI worlds, if the run has several launches; `--view worlds` lists them
-    #[arg(long, value_name = "N", value_delimiter = ',')]
-    pub world: Vec<u32>,
     /// Only these MPI ranks
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub rank: Vec<u32>,
@@ -146,9 +143,12 @@ pub struct Selection {
     pub period: Period,
 }
 
-/// A part of the time.
+/// A part of the time, or some of the launches in it.
 #[derive(clap::Args)]
 pub struct Period {
+    /// Only these MPI worlds, if there are several; `report --view worlds` lists them
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub world: Vec<u32>,
     /// Only from this long after the start, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub from: Option<Duration>,
@@ -165,6 +165,8 @@ pub enum View {
     Findings,
     /// POP's efficiencies
     Efficiency,
+    /// The MPI worlds: one for each launch or job step
+    Worlds,
     /// Sampled time by function and loop
     Functions,
     /// Sampled time by whole stack
@@ -212,14 +214,18 @@ pub enum Format {
 
 impl Period {
     pub fn filter(&self) -> Filter {
-        Filter { from: self.from.map(Into::into), to: self.to.map(Into::into), ..Filter::default() }
+        Filter {
+            worlds: self.world.clone(),
+            from: self.from.map(Into::into),
+            to: self.to.map(Into::into),
+            ..Filter::default()
+        }
     }
 }
 
 impl Selection {
     pub fn open(&self, progress: &Progress) -> Result<Run, bprof_analysis::Error> {
         let filter = Filter {
-            worlds: self.world.clone(),
             ranks: self.rank.clone(),
             threads: self.thread.clone(),
             ..self.period.filter()

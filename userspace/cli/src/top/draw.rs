@@ -26,7 +26,7 @@ const LOOKS: [(Category, &str, u8); 11] = [
     (Category::Omp, "░", 175),
     (Category::Mpi, "▒", 214),
 ];
-const COLUMNS: [u16; 6] = [6, 8, 15, 6, 9, 9];
+const COLUMNS: [u16; 7] = [5, 6, 8, 15, 6, 9, 9];
 const KEYS: &str = "q quit  Enter in  Esc out  p pause  s sort  / filter  w save";
 
 pub(super) fn draw(frame: &mut Frame<'_>, screen: &mut Screen) {
@@ -107,14 +107,18 @@ fn draw_rows(frame: &mut Frame<'_>, screen: &mut Screen, area: Rect) {
         }
         Level::Thread(pid, tid) => (format!("Thread {tid} of process {pid}"), "Thread", "Tid"),
     };
+    // The first column is that of the MPI world.
+    let has_worlds = screen.level == Level::Job && rows.iter().any(|row| !row.world.is_only());
+    let hidden = usize::from(!has_worlds);
     let room = f64::from(
-        area.width.saturating_sub(COLUMNS.iter().map(|width| width + 1).sum::<u16>() + 2),
+        area.width.saturating_sub(COLUMNS[hidden..].iter().map(|width| width + 1).sum::<u16>() + 2),
     );
     let most = rows.iter().map(|row| row.cpu_pct).fold(100.0, f64::max);
     let lines = rows.iter().map(|row| {
         let (index, id) =
             row.thread.map_or((row.rank, row.pid), |(tid, number)| (Some(number), tid));
         let names = [
+            row.world.number().map_or("-".into(), |world| world.to_string()),
             index.map_or("-".into(), |index| index.to_string()),
             id.to_string(),
             printable(&row.name),
@@ -123,20 +127,22 @@ fn draw_rows(frame: &mut Frame<'_>, screen: &mut Screen, area: Rect) {
         Row::new(
             names
                 .into_iter()
+                .skip(hidden)
                 .chain([row.cpu_pct, row.mpi_pct, row.openmp_pct].map(number))
                 .chain([bar(row, room * row.cpu_pct / most)]),
         )
     });
     let figures = ["CPU %", "MPI wait", "OMP wait"].map(|title| Line::from(title).right_aligned());
     let heading = Row::new(
-        [first, second, "Name"]
+        ["World", first, second, "Name"]
             .map(Line::from)
             .into_iter()
+            .skip(hidden)
             .chain(figures)
             .chain(["CPU time by category".into()]),
     )
     .dim();
-    let table = Table::new(lines, COLUMNS.map(Length).into_iter().chain([Fill(1)]))
+    let table = Table::new(lines, COLUMNS.map(Length).into_iter().skip(hidden).chain([Fill(1)]))
         .header(heading)
         .block(section(title));
     match screen.level {

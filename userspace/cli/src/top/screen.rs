@@ -163,16 +163,17 @@ impl Screen {
         // A filter names either processes or code.
         let names = |row: &load::Row| {
             has(&format!(
-                "{} {} rank {}",
+                "{} {} rank {}{}",
                 row.name,
                 row.pid,
-                row.rank.map(|rank| rank.to_string()).unwrap_or_default()
+                row.rank.map(|rank| rank.to_string()).unwrap_or_default(),
+                row.world.suffix()
             ))
         };
         let names_rows = rows.iter().any(names);
         rows.retain(|row| !names_rows || names(row));
         self.figures.functions.retain(|row| {
-            if names_rows { row.samples > 0 } else { has(&row.name) || has(&row.module) }
+            if names_rows { row.time_s > 0.0 } else { has(&row.name) || has(&row.module) }
         });
         let key = |row: &load::Row| [0.0, row.cpu_pct, row.mpi_pct, row.openmp_pct][self.order];
         rows.sort_by(|a, b| key(b).total_cmp(&key(a)));

@@ -117,7 +117,7 @@ pub(super) fn flame_within(flame: &Flame, most: usize) -> Flame {
             *sums.entry(stand_ins[node as usize]).or_default() += micros;
         }
         let (nodes, micros) = sums.into_iter().unzip();
-        Group { ranks: group.ranks.clone(), nodes, micros }
+        Group { world: group.world, ranks: group.ranks.clone(), nodes, micros }
     });
     let frame_of = flame.frame_of[..shown].to_vec();
     let frames = frame_of.iter().max().map_or(0, |&last| last as usize + 1);

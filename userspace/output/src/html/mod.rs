@@ -71,6 +71,7 @@ impl<'a> Page<'a> {
             MAX_ROWS,
         )?;
         all.add("summary", summary, 1)?;
+        all.add("worlds", views::worlds::compute(run), MAX_ROWS)?;
         all.add("efficiency", views::efficiency::compute(run), MAX_ROWS)?;
         all.add("categories", views::categories::compute(run), MAX_ROWS)?;
         all.add("over_time", views::over_time::compute(run)?, MAX_ROWS)?;
@@ -79,7 +80,7 @@ impl<'a> Page<'a> {
         all.add("waits", views::waits::compute(run), MAX_STACKS)?;
         all.add("libraries", views::libraries::compute(run), MAX_ROWS)?;
         all.add("tree", views::tree::of(&traced), MAX_ROWS)?;
-        if run.traces("mpi") {
+        if run.traces("mpi") || !run.worlds().is_empty() {
             let (calls, matrix) = views::mpi::of(&traced);
             all.add("mpi", calls, MAX_ROWS)?;
             all.add("mpi_matrix", matrix, 3 * MAX_ROWS)?;

@@ -42,7 +42,9 @@ impl Tracks {
             let process = run.process(task.process);
             let pid = *pids.entry(task.process).or_insert_with(|| {
                 let pid = unique(process.pid);
-                let rank = process.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+                let world = run.world_of(task.process).suffix();
+                let rank =
+                    process.rank.map(|rank| format!("rank {rank}{world}: ")).unwrap_or_default();
                 let host = if has_nodes {
                     format!(" on {}", run.header(task.node).host)
                 } else {

@@ -6,6 +6,7 @@ use super::Text;
 use super::grid::{self, Kind};
 use super::names::source_line;
 use super::numbers::{UNKNOWN, bytes, count, time};
+use super::worlds::grid_by_world;
 
 /// A count of calls, with a mark if some are partial or later ones were shed.
 pub(super) fn marked_count(calls: u64, partial: u64, shed_at_s: Option<f64>) -> String {
@@ -56,7 +57,7 @@ impl Text for mpi::Row {
                 time(row.time_s / row.count.max(1) as f64),
             ]
         };
-        grid::render(&columns, rows.iter().map(cells), width)
+        grid_by_world(&columns, rows.iter().map(|row| (row.world, cells(row))), width)
             + &legend(rows.iter().map(|row| (row.partial, row.shed_at_s)))
     }
 }
@@ -75,7 +76,7 @@ impl Text for mpi::Pair {
                 bytes(mean),
             ]
         };
-        grid::render(&columns, rows.iter().map(cells), width)
+        grid_by_world(&columns, rows.iter().map(|row| (row.world, cells(row))), width)
     }
 }
 

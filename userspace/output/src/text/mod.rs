@@ -15,6 +15,7 @@ mod samples;
 mod summary;
 mod tree;
 mod waits;
+mod worlds;
 
 use bprof_analysis::views::Table;
 

@@ -67,7 +67,7 @@ fn category_title(row: &categories::Row) -> String {
     match (row.level, row.rank) {
         (Level::Run, _) => format!("Run {id}"),
         (Level::Node, _) => format!(" Node {id}"),
-        (Level::Process, Some(rank)) => format!("  Process {id} rank {rank}"),
+        (Level::Process, Some(rank)) => format!("  Process {id} rank {rank}{}", row.world.suffix()),
         (Level::Process, None) => format!("  Process {id} {name}"),
         (Level::Thread, _) => format!("   Thread {id} #{}", row.thread.unwrap_or_default()),
     }

@@ -38,6 +38,9 @@ fn heading(row: &Row) -> String {
             counted(row.processes, "process", "processes")
         ),
     };
+    let worlds = (row.worlds > 1).then(|| format!("{} MPI worlds, ", row.worlds));
+    let unsampled =
+        (row.unsampled_s > 0.0).then(|| format!(" ({} of it estimated)", time(row.unsampled_s)));
     let hosts = match row.hosts.as_slice() {
         [host] => printable(host),
         hosts => counted(hosts.len(), "node", "nodes"),
@@ -50,14 +53,16 @@ fn heading(row: &Row) -> String {
         .filter(|_| row.probe_cost_s > 0.0)
         .map(|share| format!("; probes cost a thread {}% at most (estimate)", percent(share)));
     format!(
-        "{}: {processes}, {}, {} on {hosts}\n{}{}, {} lost\n{} of CPU time{}{}\n",
+        "{}: {}{processes}, {}, {} on {hosts}\n{}{}, {} lost\n{} of CPU time{}{}{}\n",
         printable(row.program.as_deref().unwrap_or("No program")),
+        worlds.unwrap_or_default(),
         counted(row.threads, "thread", "threads"),
         time(row.duration_s),
         counted(row.samples as usize, "sample", "samples"),
         whole.unwrap_or_default(),
         counted(row.lost_events as usize, "event", "events"),
         time(row.cpu_s),
+        unsampled.unwrap_or_default(),
         row.off_cpu_s.map(|seconds| format!(", {} off the CPU", time(seconds))).unwrap_or_default(),
         cost.unwrap_or_default(),
     )
@@ -99,12 +104,16 @@ fn spread(rows: &[categories::Row], category: Category) -> String {
     let longest = rows.first().map_or(0.0, |run| run.time_s);
     let ranks =
         rows.iter().filter(|row| row.level == Level::Process && row.time_s > longest / 10.0);
-    let mut shares: Vec<_> =
-        ranks.filter_map(|row| row.shares.percent(category).zip(row.rank)).collect();
-    shares.sort_by(|a, b| a.0.total_cmp(&b.0));
-    match shares.as_slice() {
-        [(least, low), .., (most, high)] => {
-            format!("{least:.0}% on rank {low} to {most:3.0}% on rank {high}")
+    let mut shares: Vec<_> = ranks
+        .filter_map(|row| Some((row.world, row.shares.percent(category)?, row.rank?)))
+        .collect();
+    shares.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    // Only the ranks of one world can wait for each other.
+    let worlds = shares.chunk_by(|a, b| a.0 == b.0).filter(|ranks| ranks.len() > 1);
+    let range = |ranks: &[(_, f64, _)]| ranks[ranks.len() - 1].1 - ranks[0].1;
+    match worlds.max_by(|a, b| range(a).total_cmp(&range(b))) {
+        Some([(world, least, low), .., (_, most, high)]) => {
+            format!("{least:.0}% on rank {low} to {most:3.0}% on rank {high}{}", world.suffix())
         }
         _ => String::new(),
     }
@@ -115,13 +124,13 @@ fn functions(row: &Row, width: usize) -> String {
         .highlights
         .functions
         .iter()
-        .filter(|row| row.kind == "function" && row.samples > 0)
+        .filter(|row| row.kind == "function" && row.time_s > 0.0)
         .take(FUNCTIONS);
     let lines = functions.map(|function| {
         vec![percent(function.coverage_pct), function.name.to_string(), function.module.to_string()]
     });
     let columns = [("CPU %", Kind::Number), ("Function", Kind::Function), ("Module", Kind::Word)];
-    if row.samples == 0 { String::new() } else { grid::render(&columns, lines, width) }
+    if row.cpu_s == 0.0 { String::new() } else { grid::render(&columns, lines, width) }
 }
 
 fn calls(row: &Row, width: usize) -> String {

@@ -33,8 +33,9 @@ impl Text for Row {
             [&[name, calls, time(row.sum_s), percent(row.self_pct)][..], &times].concat()
         };
         let threads = rows.chunk_by(|_, next| next.depth > 0).map(|rows| {
-            let Row { rank, pid, thread, tid, .. } = rows[0];
-            let process = rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}"));
+            let Row { world, rank, pid, thread, tid, .. } = rows[0];
+            let process = rank
+                .map_or(format!("Process {pid}"), |rank| format!("Rank {rank}{}", world.suffix()));
             format!(
                 "{process}, thread {thread} (tid {tid})\n{}",
                 grid::render(&columns, rows.iter().map(|row| cells(row, thread)), width)

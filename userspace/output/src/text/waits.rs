@@ -37,8 +37,8 @@ impl Text for whereabouts::Row {
         let blocks = rows.iter().map(|row| {
             let who = match row.ranks.as_slice() {
                 [] => format!("tid {}", ranges(&row.tids)),
-                [rank] => format!("rank {rank}"),
-                ranks => format!("ranks {}", ranges(ranks)),
+                [rank] => format!("rank {rank}{}", row.world.suffix()),
+                ranks => format!("ranks {}{}", ranges(ranks), row.world.suffix()),
             };
             let threads = if row.is_helper {
                 counted(row.threads, "helper thread", "helper threads")

@@ -10,9 +10,15 @@ pub(super) fn write(report: &Report<'_>, output: &mut dyn Write) -> io::Result<(
     let label = report.labeller();
     report.open_json("ranks", None, output)?;
     for (position, tree) in report.trees.iter().enumerate() {
+        let (world, rank) =
+            (report.run.world_of(tree.process), report.run.process(tree.process).rank);
+        let origin = world.number().zip(rank).filter(|_| !report.shape.collapse_processes);
+        let origin = origin
+            .map(|(world, rank)| format!(r#""world":{world},"world_rank":{rank},"#))
+            .unwrap_or_default();
         write!(
             output,
-            r#"{}{{"rank":{},"graph_size":{},"graph":["#,
+            r#"{}{{"rank":{},{origin}"graph_size":{},"graph":["#,
             comma(position),
             tree.rank,
             tree.nodes.len()
