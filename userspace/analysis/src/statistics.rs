@@ -1,5 +1,7 @@
 //! Running statistics.
 
+use bprof_recording::Nanos;
+
 use crate::calls::Completed;
 
 /// The count, sum, extremes and spread of a series, in constant space.
@@ -15,18 +17,21 @@ pub struct Statistics {
     pub max: f64,
     /// The sum of squared distances from the mean, kept by Welford's method.
     squares: f64,
+    /// What `sum` has beyond the values: the parts that were run here of tasks that ended elsewhere,
+    /// less those that were run elsewhere of tasks that ended here.
+    surplus: f64,
 }
 
 impl Statistics {
     /// That of `count` equal values with this sum.
     pub(crate) fn of_equal(count: u64, sum: f64) -> Self {
         let each = sum / count.max(1) as f64;
-        Self { count, sum, min: each, max: each, squares: 0.0 }
+        Self { count, sum, min: each, max: each, squares: 0.0, surplus: 0.0 }
     }
 
     /// The sum of the values' squares.
     pub fn sum_of_squares(&self) -> f64 {
-        self.squares.max(0.0) + self.sum * self.mean()
+        self.squares.max(0.0) + (self.sum - self.surplus) * self.mean()
     }
 
     pub(crate) fn add(&mut self, value: f64) {
@@ -38,10 +43,20 @@ impl Statistics {
         self.squares += (value - old_mean) * (value - self.mean());
     }
 
+    /// Adds the time of a part of an untied task. The last part makes a value of the whole task's time.
+    pub(crate) fn add_part(&mut self, seconds: f64, earlier: Nanos, is_continued: bool) {
+        let surplus = if is_continued { seconds } else { -earlier.seconds() };
+        if !is_continued {
+            self.add(seconds + earlier.seconds());
+        }
+        (self.sum, self.surplus) = (self.sum + surplus, self.surplus + surplus);
+    }
+
     /// The statistics of both series together.
     pub fn merged(self, other: Self) -> Self {
+        let (sum, surplus) = (self.sum + other.sum, self.surplus + other.surplus);
         if self.count == 0 || other.count == 0 {
-            return if self.count == 0 { other } else { self };
+            return Self { sum, surplus, ..if self.count == 0 { other } else { self } };
         }
         let (count, distance) = (self.count + other.count, other.mean() - self.mean());
         let squares = self.squares
@@ -49,7 +64,8 @@ impl Statistics {
             + distance * distance * self.count as f64 * other.count as f64 / count as f64;
         Self {
             count,
-            sum: self.sum + other.sum,
+            sum,
+            surplus,
             min: self.min.min(other.min),
             max: self.max.max(other.max),
             squares,
@@ -62,7 +78,7 @@ impl Statistics {
 
     /// The mean, or 0 for no values.
     pub fn mean(&self) -> f64 {
-        self.sum / self.count.max(1) as f64
+        (self.sum - self.surplus) / self.count.max(1) as f64
     }
 
     /// The sample standard deviation, or 0 for fewer than two values.

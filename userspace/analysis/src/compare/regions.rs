@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Side, Study};
-use crate::Error;
+use crate::teams::Team;
 use crate::views::{Table, openmp};
+use crate::{Error, World};
 
 /// A region, as the first run that has it names it.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -17,6 +18,9 @@ pub struct Row {
     pub file: Option<Arc<str>>,
     /// Its line.
     pub line: Option<u32>,
+    /// Its MPI world, where any of the runs has several.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// Its figures in each run.
     pub runs: Vec<Side<Figures>>,
 }
@@ -49,13 +53,18 @@ pub struct Figures {
 /// By their largest coverage. A region is matched by its function and line, or by its place in the function.
 pub fn compute(study: &Study<'_>) -> Result<Table<Row>, Error> {
     let mut rows = Vec::<Row>::new();
+    let has_worlds = study.runs.iter().any(|entry| entry.run.world_count > 1);
     for (index, entry) in study.runs.iter().enumerate() {
         let mut regions = openmp::compute(entry.run, false)?.rows;
         regions.sort_by_key(|region| region.line);
         for region in &regions {
+            // The only world of one run is compared with the first of another.
+            let world =
+                if has_worlds && region.world.is_only() { World::Number(0) } else { region.world };
             let free = || {
                 (0..rows.len()).filter(|&at| {
-                    rows[at].region == region.region && rows[at].runs[index].figures.is_none()
+                    (&rows[at].region, rows[at].world) == (&region.region, world)
+                        && rows[at].runs[index].figures.is_none()
                 })
             };
             let has_moved = |at: &usize| {
@@ -77,6 +86,7 @@ pub fn compute(study: &Study<'_>) -> Result<Table<Row>, Error> {
                     region: region.region.clone(),
                     file: region.file.clone(),
                     line: region.line,
+                    world,
                     runs,
                 });
             }
@@ -91,7 +101,10 @@ pub fn compute(study: &Study<'_>) -> Result<Table<Row>, Error> {
                 estimated,
                 ..
             } = *region;
-            let wall_s = time_s / entry.teams.teams.len().max(1) as f64;
+            let teams = entry.teams.teams.iter();
+            let is_in_world =
+                |team: &&Team| entry.run.process_of(team.members[0].thread).world == region.world;
+            let wall_s = time_s / teams.filter(is_in_world).count().max(1) as f64;
             let coverage_pct =
                 100.0 * wall_s / entry.teams.elapsed.max(wall_s).max(f64::MIN_POSITIVE);
             let sides = &mut rows[at].runs;

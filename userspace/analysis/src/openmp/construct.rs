@@ -1,74 +1,6 @@
-//! The roles of `probes/openmp.toml`, and the constructs that they stand for.
+//! The constructs that OpenMP's calls stand for.
 
-/// What a traced function is to OpenMP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// It runs a team. The team may start with a worksharing construct.
-    Fork(Construct, Option<Construct>),
-    RegionBody,
-    Serialized,
-    SerializedEnd,
-    /// The construct begins when the call returns.
-    Begins(Construct),
-    NextChunk,
-    /// It ends the worksharing construct, perhaps with a barrier.
-    Ends(Option<Construct>),
-    /// The call is the construct.
-    Is(Construct),
-    SetThreads,
-}
-
-impl Role {
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        use Construct as C;
-        Some(match name {
-            "fork" => Self::Fork(C::Parallel, None),
-            "fork_loop" => Self::Fork(C::Parallel, Some(C::DynamicLoop)),
-            "fork_sections" => Self::Fork(C::Parallel, Some(C::Sections)),
-            "fork_teams" => Self::Fork(C::Teams, None),
-            "region_body" => Self::RegionBody,
-            "serialized" => Self::Serialized,
-            "serialized_end" => Self::SerializedEnd,
-            "static_loop" => Self::Begins(C::StaticLoop),
-            "dynamic_loop" => Self::Begins(C::DynamicLoop),
-            "sections" => Self::Begins(C::Sections),
-            "single" => Self::Begins(C::Single),
-            "master" => Self::Begins(C::Master),
-            "next_chunk" => Self::NextChunk,
-            "work_end" => Self::Ends(None),
-            "work_end_barrier" => Self::Ends(Some(C::ImplicitBarrier)),
-            "barrier" => Self::Is(C::OtherBarrier),
-            "reduction" => Self::Is(C::Reduction),
-            "reduction_nowait" => Self::Is(C::ReductionNowait),
-            "critical" => Self::Is(C::Critical),
-            "ordered" => Self::Is(C::Ordered),
-            "atomic" => Self::Is(C::Atomic),
-            "lock" => Self::Is(C::Lock),
-            "test_lock" => Self::Is(C::TestLock),
-            "task_create" => Self::Is(C::TaskCreate),
-            "task_body" => Self::Is(C::Task),
-            "taskloop" => Self::Is(C::Taskloop),
-            "taskwait" => Self::Is(C::Taskwait),
-            "taskgroup" => Self::Is(C::Taskgroup),
-            "taskyield" => Self::Is(C::Taskyield),
-            "set_threads" => Self::SetThreads,
-            _ => return None,
-        })
-    }
-
-    /// Whether work cannot be told from waiting without it.
-    pub(crate) fn is_needed_for_waits(self) -> bool {
-        match self {
-            Self::Fork(..)
-            | Self::RegionBody
-            | Self::Serialized
-            | Self::SerializedEnd
-            | Self::Ends(Some(_)) => true,
-            Self::Is(construct) => construct.is_wait() || construct == Construct::Task,
-            _ => false,
-        }
-    }
-}
+use crate::calls::Values;
 
 /// Something that a thread spends time in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,6 +13,7 @@ pub(crate) enum Construct {
     DynamicLoop,
     Distribute,
     Sections,
+    Scope,
     Single,
     SingleOther,
     Master,
@@ -94,15 +27,23 @@ pub(crate) enum Construct {
     ReductionNowait,
     Critical,
     Ordered,
+    /// The wait for an earlier iteration, with `depend(sink)` or `doacross(sink)`.
+    Doacross,
     Atomic,
     Lock,
     TestLock,
     TaskCreate,
+    /// An untied task hands itself back to the runtime, which will run its next part.
+    TaskResume,
     Task,
     Taskloop,
     Taskwait,
     Taskgroup,
     Taskyield,
+    Target,
+    TargetData,
+    /// A wait within another construct, as for its turn at the end of an ordered iteration.
+    OtherWait,
     StaticScheduling,
     DynamicScheduling,
 }
@@ -120,6 +61,7 @@ impl Construct {
             Self::StaticLoop | Self::DynamicLoop => "ompt_work_loop",
             Self::Distribute => "ompt_work_distribute",
             Self::Sections => "ompt_work_sections",
+            Self::Scope => "ompt_work_scope",
             Self::Single => "ompt_work_single_executor",
             Self::SingleOther => "ompt_work_single_other",
             Self::Master => "ompt_master",
@@ -129,6 +71,7 @@ impl Construct {
             Self::Reduction | Self::ReductionNowait => "ompt_sync_region_reduction",
             Self::Critical => "ompt_mutex_critical",
             Self::Ordered => "ompt_mutex_ordered",
+            Self::Doacross => "ompt_dependence_sink",
             Self::Atomic => "ompt_mutex_atomic",
             Self::Lock => "ompt_mutex_lock",
             Self::TestLock => "ompt_mutex_test_lock",
@@ -138,12 +81,30 @@ impl Construct {
             Self::Taskwait => "ompt_sync_region_taskwait",
             Self::Taskgroup => "ompt_sync_region_taskgroup",
             Self::Taskyield => "ompt_taskyield",
-            Self::StaticScheduling | Self::DynamicScheduling => return None,
+            Self::Target => "ompt_target",
+            Self::TargetData => "ompt_target_data",
+            Self::TaskResume
+            | Self::OtherWait
+            | Self::StaticScheduling
+            | Self::DynamicScheduling => return None,
         })
     }
 
-    /// Whether a thread that is in it, and in no task within it, is waiting.
+    /// Whether a thread that is in it, and in no task within it, is not running the program's code.
     pub(super) fn is_wait(self) -> bool {
+        !self.is_worksharing()
+            && !matches!(
+                self,
+                Self::Parallel
+                    | Self::NestedParallel
+                    | Self::Teams
+                    | Self::ImplicitTask
+                    | Self::Task
+            )
+    }
+
+    /// Whether it is there to wait for other threads or tasks.
+    pub(super) fn blocks(self) -> bool {
         Self::BARRIERS.contains(&self)
             || matches!(
                 self,
@@ -151,6 +112,8 @@ impl Construct {
                     | Self::ReductionNowait
                     | Self::Critical
                     | Self::Ordered
+                    | Self::Doacross
+                    | Self::OtherWait
                     | Self::Atomic
                     | Self::Lock
                     | Self::Taskloop
@@ -166,23 +129,42 @@ impl Construct {
                 | Self::DynamicLoop
                 | Self::Distribute
                 | Self::Sections
+                | Self::Scope
                 | Self::Single
                 | Self::Master
         )
     }
 
-    /// What the flags of a `__kmpc_` call's source location make of it.
-    pub(super) fn refined(self, flags: Option<i64>) -> Self {
+    /// What the arguments of its call make of it.
+    pub(super) fn refined(self, values: &Values<'_>) -> Self {
+        // The flags of a `__kmpc_` call's source location.
         const EXPLICIT_BARRIER: i64 = 0x20;
         const IMPLICIT_BARRIER: i64 = 0x40;
         const SECTIONS: i64 = 0x400;
         const DISTRIBUTE: i64 = 0x800;
-        let has = |flag| flags.is_some_and(|flags| flags & flag != 0);
+        // The low byte of a schedule leaves out its modifiers. libomp's are with and without a
+        // chunk size and `ordered`.
+        const GOMP_STATIC: [i64; 1] = [1];
+        const KMP_STATIC: [i64; 4] = [33, 34, 65, 66];
+        const GOMP_TARGET_NOWAIT: i64 = 1;
+        let is_set = |name, bits| values.number(name).is_some_and(|value| value & bits != 0);
+        let has = |flag| is_set("flags", flag);
+        let is_among = |name, kinds: &[i64]| {
+            values.number(name).is_some_and(|schedule| kinds.contains(&(schedule & 0xff)))
+        };
         match self {
             Self::OtherBarrier if has(EXPLICIT_BARRIER) => Self::ExplicitBarrier,
             Self::OtherBarrier if has(IMPLICIT_BARRIER) => Self::ImplicitBarrier,
             Self::StaticLoop if has(SECTIONS) => Self::Sections,
             Self::StaticLoop if has(DISTRIBUTE) => Self::Distribute,
+            Self::DynamicLoop
+                if is_among("gomp_schedule", &GOMP_STATIC)
+                    || is_among("kmp_schedule", &KMP_STATIC) =>
+            {
+                Self::StaticLoop
+            }
+            Self::TaskCreate if is_set("part", -1) => Self::TaskResume,
+            Self::Target if is_set("target_flags", GOMP_TARGET_NOWAIT) => Self::TaskCreate,
             other => other,
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bprof_recording::Nanos;
 
 use super::{Construct, Region};
+use crate::World;
 use crate::statistics::Statistics;
 
 /// One thread's part in a region, in seconds.
@@ -20,6 +21,10 @@ pub(crate) struct RegionMeasures {
     /// A location in its body, and the stack that first started it.
     pub(crate) body: u32,
     pub(crate) fork: Option<u32>,
+    /// Whether `body` is only the place that starts it, as for clang's `if(0)`, and the body that
+    /// was then seen to run, unless the compiler had inlined it.
+    pub(crate) is_call_site: bool,
+    pub(crate) called_body: Option<Region>,
     pub(crate) count: u64,
     pub(crate) largest_team: usize,
     pub(crate) has_unmeasured_runs: bool,
@@ -52,11 +57,27 @@ pub(crate) struct ThreadMeasures {
 /// The totals of a run.
 #[derive(Debug, Default)]
 pub(crate) struct Measures {
-    pub(crate) regions: BTreeMap<Region, RegionMeasures>,
+    pub(crate) regions: BTreeMap<(World, Region), RegionMeasures>,
     pub(crate) threads: BTreeMap<usize, ThreadMeasures>,
+    /// How often nothing showed which of several teams a worker was in.
+    pub(crate) guessed_workers: u64,
 }
 
 impl RegionMeasures {
+    /// Adds the runs of the same region that were started in another way.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.largest_team = self.largest_team.max(other.largest_team);
+        self.has_unmeasured_runs |= other.has_unmeasured_runs;
+        self.time += other.time;
+        self.mean_work += other.mean_work;
+        self.most_work += other.most_work;
+        for (&thread, more) in &other.threads {
+            let share = self.threads.entry(thread).or_default();
+            (share.work, share.wait) = (share.work + more.work, share.wait + more.wait);
+        }
+    }
+
     /// Adds one run, given its length and each thread's work.
     pub(crate) fn add(&mut self, time: f64, works: &[(usize, f64)]) {
         self.time += time;

@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use bprof_recording::{Nanos, NoticeKind};
-use rustc_hash::FxHashMap;
-
-use super::Role;
 use crate::Run;
-use crate::run::Location;
+use crate::category::is_openmp_library;
+use crate::run::{Location, Node};
 
 /// How compilers mark the name of a body that they have outlined.
 const OUTLINED: [&str; 5] =
@@ -35,13 +32,6 @@ impl Region {
         fork: Option<u32>,
     ) -> (String, Option<Arc<str>>, Option<u32>) {
         let own = &body.frames[0];
-        let stem = |name: &str| {
-            OUTLINED
-                .iter()
-                .filter_map(|mark| name.find(mark))
-                .min()
-                .map(|end| name[..end].to_owned())
-        };
         let in_same_file =
             run.locations_of(fork).skip_while(|location| location.module != body.module);
         let site = in_same_file.clone().next().and_then(|location| location.frames.last());
@@ -66,57 +56,26 @@ impl Region {
     }
 }
 
-/// For each process, when a probe was shed without which its regions cannot be measured.
-pub(super) fn measured_until(run: &Run) -> Vec<Nanos> {
-    let mut until = vec![Nanos(u64::MAX); run.processes.len()];
-    for notice in run
-        .nodes
-        .iter()
-        .flat_map(|node| &node.notices)
-        .filter(|notice| notice.kind() == NoticeKind::Shed)
-    {
-        let mut roles = run
-            .functions
-            .iter()
-            .filter(|function| function.name == notice.text)
-            .filter_map(|function| Role::named(&function.role));
-        if let Some(process) = notice.process.filter(|_| roles.any(Role::is_needed_for_waits)) {
-            until[process as usize] = until[process as usize].min(Nanos(notice.time_ns));
-        }
-    }
-    until
+/// The function that an outlined one was taken from, if its name tells.
+fn stem(name: &str) -> Option<String> {
+    // clang names the code of a `target` construct `__omp_offloading_DEVICE_FILE_function_lLINE`.
+    let in_target = name.strip_prefix("__omp_offloading_").and_then(|name| {
+        let name = name.splitn(3, '_').nth(2)?;
+        let is_line =
+            |&(at, _): &(usize, _)| name[at + 2..].starts_with(|it: char| it.is_ascii_digit());
+        Some(&name[..name.rmatch_indices("_l").find(is_line)?.0])
+    });
+    let end = OUTLINED.iter().filter_map(|mark| name.find(mark)).min();
+    in_target.or(end.map(|end| &name[..end])).map(String::from)
 }
 
-/// For each region whose body got its probes late in a process, when it did.
-pub(super) struct LateBodies(FxHashMap<(usize, Region), Nanos>);
+/// Where a function that was found as a body begins.
+pub(super) fn site_of<'r>(run: &'r Run, node: &Node, function: usize) -> Option<&'r Location> {
+    run.locations_of(node.stack(run.functions[function].site)).next()
+}
 
-impl LateBodies {
-    pub(super) fn of(run: &Run) -> Self {
-        let mut since = FxHashMap::default();
-        for node in &run.nodes {
-            let functions = run.functions[node.functions.clone()].iter();
-            let sites: FxHashMap<_, _> = functions.map(|body| (&body.name, body.site)).collect();
-            let late =
-                node.notices.iter().filter(|notice| notice.kind() == NoticeKind::BodyFoundLate);
-            since.extend(late.filter_map(|notice| {
-                let body = run.locations_of(node.stack(*sites.get(&notice.text)?)).next()?;
-                Some(((notice.process? as usize, Region::at(body)), Nanos(notice.time_ns)))
-            }));
-        }
-        Self(since)
-    }
-
-    /// Whether a run of a region that starts at `time` is seen whole. After an attach, the first may
-    /// have started while the probes were being placed.
-    pub(super) fn is_seen_whole(
-        &self,
-        run: &Run,
-        (process, region): (usize, Option<&Region>),
-        time: Nanos,
-        is_first: bool,
-    ) -> bool {
-        let since = region.and_then(|region| self.0.get(&(process, region.clone())));
-        let was_launched = !run.nodes[run.processes[process].node].header.command.is_empty();
-        since.is_none_or(|&since| time >= since) && (was_launched || !is_first)
-    }
+/// Whether this is the code of a runtime, which may be linked into the program.
+pub(super) fn is_in_runtime(run: &Run, location: &Location) -> bool {
+    is_openmp_library(&run.modules[location.module].name)
+        || location.function().starts_with("__kmp")
 }

@@ -1,13 +1,13 @@
 //! Work and waiting in each parallel region.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{Table, Traced};
-use crate::openmp::{Measures, Region, Share};
-use crate::{Error, Run, calls};
+use crate::openmp::{Measures, Region, RegionMeasures, Share};
+use crate::{Error, Run, World, calls};
 
 /// All runs of one region, or one thread's part in them.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -34,37 +34,76 @@ pub struct Row {
     pub efficiency: Option<f64>,
     /// Whether part of the figures comes from samples.
     pub estimated: bool,
+    /// The MPI world whose runs of it these are.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// In a row for one thread, its rank.
     pub rank: Option<u32>,
     /// In a row for one thread, its number.
     pub thread: Option<u32>,
 }
 
-/// Each region, with the shares of its selected threads.
+/// The traced runs of each region of the source. One that is started in two ways is traced as two:
+/// by its body, and by the call site of a fork that does not name the body.
+fn traced_totals(run: &Run, measures: &Measures) -> BTreeMap<(World, Region), RegionMeasures> {
+    let place = |(world, region): &(World, Region), traced: &RegionMeasures| {
+        let (name, file, line) =
+            Region::describe(run, &run.locations[traced.body as usize], traced.fork);
+        Some((*world, region.module, name, file, line?))
+    };
+    let (sites, bodies): (Vec<_>, Vec<_>) =
+        measures.regions.iter().partition(|(_, traced)| traced.is_call_site);
+    let (mut totals, mut places) = (BTreeMap::new(), BTreeMap::new());
+    for (key, traced) in bodies {
+        places.extend(place(key, traced).map(|place| (place, key.1.clone())));
+        totals.insert(key.clone(), traced.clone());
+    }
+    for (key @ (world, site), traced) in sites {
+        let body = traced.called_body.as_ref().or(run.openmp.bodies_of_sites.get(site)).cloned();
+        let region = body.unwrap_or_else(|| match place(key, traced) {
+            Some(place) => places.entry(place).or_insert_with(|| site.clone()).clone(),
+            None => site.clone(),
+        });
+        totals
+            .entry((*world, region))
+            .and_modify(|total: &mut RegionMeasures| total.merge(traced))
+            .or_insert_with(|| traced.clone());
+    }
+    totals
+}
+
+/// Each region of each world, with the shares of its selected threads.
 pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usize, Share>)> {
-    let mut regions = Vec::new();
-    for region in measures.regions.keys().chain(run.estimates.keys()).collect::<BTreeSet<_>>() {
-        let (traced, estimate) = (measures.regions.get(region).cloned(), run.estimates.get(region));
-        let place = traced
-            .as_ref()
-            .map(|traced| (traced.body, traced.fork))
-            .or(estimate.map(|estimate| (estimate.body, estimate.fork)));
-        let Some((body, fork)) = place else { continue };
-        let mut total = traced.unwrap_or_default();
-        for (time, works) in estimate.iter().flat_map(|estimate| estimate.processes.values()) {
+    let mut totals = traced_totals(run, measures);
+    for (region, estimate) in &run.estimates {
+        for (&process, (time, works)) in &estimate.processes {
+            let total =
+                totals.entry((run.world_of(process), region.clone())).or_insert_with(|| {
+                    RegionMeasures {
+                        body: estimate.body,
+                        fork: estimate.fork,
+                        ..Default::default()
+                    }
+                });
             total.largest_team = total.largest_team.max(works.len());
+            total.has_unmeasured_runs = true;
             total.add(
                 works.values().copied().fold(*time, f64::max),
                 &works.clone().into_iter().collect::<Vec<_>>(),
             );
         }
+    }
+    let mut regions = Vec::new();
+    for ((world, _), total) in totals {
         let selected: BTreeMap<_, _> = total
             .threads
             .into_iter()
             .filter(|&(thread, _)| run.threads[thread].is_selected)
             .collect();
-        let (region, file, line) = Region::describe(run, &run.locations[body as usize], fork);
+        let (region, file, line) =
+            Region::describe(run, &run.locations[total.body as usize], total.fork);
         let row = Row {
+            world,
             region,
             file,
             line,
@@ -72,7 +111,7 @@ pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usiz
             threads: total.largest_team,
             time_s: total.time,
             load_balance: ratio(total.mean_work, total.most_work),
-            estimated: estimate.is_some() || total.has_unmeasured_runs,
+            estimated: total.has_unmeasured_runs,
             ..Row::default()
         };
         regions.push((row.with_shares(selected.values()), selected));
@@ -109,15 +148,21 @@ fn table(run: &Run, measures: &Measures, per_thread: bool) -> Table<Row> {
     let mut table = Table::of_set("openmp", "openmp", run, groups.concat(), 0);
     let between = |is_master| {
         threads
-            .values()
-            .filter(|thread| thread.is_master == is_master)
-            .fold(0.0, |sum, thread| sum + thread.between.sum)
+            .iter()
+            .filter(|&(&index, it)| it.is_master == is_master && !run.openmp.is_helper(index))
+            .fold(0.0, |sum, (_, thread)| sum + thread.between.sum)
     };
     table.notes.extend((!threads.is_empty()).then(|| {
         format!(
             "Between traced regions: {:.3} s serial, and {:.3} s of idle workers.",
             between(true),
             between(false)
+        )
+    }));
+    table.notes.extend((measures.guessed_workers > 0).then(|| {
+        format!(
+            "Workers that may be counted in the wrong one of several teams that ran one region at once: {}. That affects load balance, and the callers in the tree.",
+            measures.guessed_workers
         )
     }));
     let has_estimates = table.rows.iter().any(|row| row.estimated);

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Table;
 use crate::openmp::{Construct as C, ThreadMeasures};
 use crate::statistics::Statistics;
-use crate::{Error, Run, calls};
+use crate::{Error, Run, World, calls};
 
 /// One timer or counter.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -30,6 +30,9 @@ pub struct Row {
     pub unit: &'static str,
     /// Why the figures are unknown, if they are.
     pub reason: Option<&'static str>,
+    /// In a row for one thread, its MPI world.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// In a row for one thread, its rank.
     pub rank: Option<u32>,
     /// In a row for one thread, its number.
@@ -121,10 +124,15 @@ const ROWS: &[(&str, Kind, Source)] = {
 pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
     let mut threads = calls::replay(run, |_| {})?.measures.threads;
     threads.retain(|&thread, _| run.threads[thread].is_selected);
+    // A helper's time between tasks is neither serial code nor an idle worker's.
+    for (_, helper) in threads.iter_mut().filter(|&(&thread, _)| run.openmp.is_helper(thread)) {
+        (helper.between, helper.first) = Default::default();
+    }
     let mut rows = Vec::new();
     for (&thread, measures) in threads.iter().filter(|_| per_thread) {
         let (rank, number) = (run.process_of(thread).record.rank, Some(run.threads[thread].number));
         rows.extend(block(&[measures], false).into_iter().map(|row| Row {
+            world: run.process_of(thread).world,
             rank,
             thread: number,
             ..row
@@ -133,7 +141,8 @@ pub fn compute(run: &Run, per_thread: bool) -> Result<Table<Row>, Error> {
     rows.extend(
         block(&threads.values().collect::<Vec<_>>(), true)
             .into_iter()
-            .filter(|_| !threads.is_empty()),
+            .filter(|_| !threads.is_empty())
+            .map(|row| Row { world: run.no_world(), ..row }),
     );
     Ok(Table::of_set("openmp-stats", "openmp", run, rows, 0))
 }
@@ -151,7 +160,9 @@ fn block(threads: &[&ThreadMeasures], with_totals: bool) -> Vec<Row> {
             _ => None,
         };
         let concerned = threads.iter().filter(|thread| match kind {
-            Kind::MasterTime | Kind::MasterCounter => thread.is_master,
+            Kind::MasterTime => thread.is_master,
+            // Each thread of a league starts regions of its own.
+            Kind::MasterCounter => thread.is_master || source.of(thread).count > 0,
             Kind::WorkerTime => !thread.is_master,
             _ => true,
         });

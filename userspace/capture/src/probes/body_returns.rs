@@ -46,7 +46,8 @@ fn find(
         let mut names = target.found.aliases.iter();
         names.any(|name| bodies.passed_to.iter().any(|to| to.symbols.matches(name)))
     };
-    let forks = named.iter().filter(is_given_bodies);
+    // `GOMP_parallel_start` and its like leave it to the program to call the body.
+    let forks = named.iter().filter(is_given_bodies).filter(|fork| !fork.found.only_if_imported);
     let mut callers: Vec<_> = forks.map(|fork| (fork.id, fork.found.address)).collect();
     let (charged, _) = *callers.first()?;
     let creations = text.calls(|name| name == "pthread_create");

@@ -37,7 +37,7 @@ impl Text for openmp::Row {
                     time(row.wait_s),
                 ];
                 return [
-                    &[row.region.clone(), place.unwrap_or_default()][..],
+                    &[format!("{}{}", row.region, row.world.suffix()), place.unwrap_or_default()][..],
                     &figures,
                     &[row.count.map_or(UNKNOWN.into(), count), row.threads.to_string()],
                 ]
@@ -45,7 +45,9 @@ impl Text for openmp::Row {
             };
             let name = format!(
                 "  {}thread {thread}",
-                row.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default()
+                row.rank
+                    .map(|rank| format!("rank {rank}{}, ", row.world.suffix()))
+                    .unwrap_or_default()
             );
             vec![
                 name,
@@ -73,11 +75,15 @@ impl Text for openmp_stats::Row {
     fn render(rows: &[Self], width: usize) -> String {
         let mut text = "# One tick (T) is a nanosecond.\nStatistics on exit\n".to_owned();
         for block in rows.chunk_by(|a, b| {
-            (a.rank, a.thread) == (b.rank, b.thread) && (a.kind, b.kind) != ("counter", "timer")
+            (a.world, a.rank, a.thread) == (b.world, b.rank, b.thread)
+                && (a.kind, b.kind) != ("counter", "timer")
         }) {
             let (thread, rank) = (
                 block[0].thread,
-                block[0].rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default(),
+                block[0]
+                    .rank
+                    .map(|rank| format!(" of rank {rank}{}", block[0].world.suffix()))
+                    .unwrap_or_default(),
             );
             text += &thread.map_or("Aggregate for all threads\n".into(), |thread| {
                 format!("Thread {thread}{rank}\n")

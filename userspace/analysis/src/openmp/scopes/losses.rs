@@ -2,12 +2,11 @@
 
 use bprof_recording::Nanos;
 
-use super::Scopes;
+use super::{Role, Scope, Scopes};
 
 impl Scopes<'_> {
     /// Ends, as partial, whatever a thread is in that lies between calls, since the call that ends
     /// it may be among those that were lost after `last_seen`. What encloses an open call stays.
-    #[allow(dead_code)]
     pub(crate) fn lost(&mut self, thread: usize, last_seen: Nanos) {
         while let Some(&scope) = self.top(thread).filter(|scope| self.lies_between_calls(scope)) {
             if scope.token == 0 {
@@ -19,9 +18,9 @@ impl Scopes<'_> {
         }
     }
 
-    fn lies_between_calls(&self, scope: &super::Scope) -> bool {
+    fn lies_between_calls(&self, scope: &Scope) -> bool {
         scope.token == 0
             || scope.is_range
-            || self.roles[scope.function] == Some(super::Role::Serialized)
+            || (scope.team.is_some() && self.roles[scope.function].is_some_and(Role::opens_team))
     }
 }

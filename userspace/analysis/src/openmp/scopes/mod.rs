@@ -4,17 +4,19 @@
 //! task hangs under another thread's scope, and ends only when that thread leaves the region. So the
 //! events of a process must come in order of time.
 
+mod inline_teams;
 mod losses;
 mod ranges;
+mod tasks;
 mod teams;
 
 use bprof_recording::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Construct, Measures, Region, Role, regions};
+use super::coverage::Coverage;
+use super::{Construct, Measures, Region, Role};
 use crate::Run;
 use crate::calls::{Completed, Paths, Values};
-use crate::category::is_openmp_library;
 
 use ranges::{RangeCall, RangeRole};
 use teams::Team;
@@ -42,6 +44,11 @@ struct Scope {
     /// The position of the innermost implicit task, and in that scope how long it has waited.
     task: Option<usize>,
     waited: Nanos,
+    /// For a `target` call, the stack that is its body.
+    body: Option<u32>,
+    /// For a part of an untied task: the time of the earlier parts, and whether a later one follows.
+    earlier: Nanos,
+    is_continued: bool,
 }
 
 #[derive(Default)]
@@ -68,18 +75,19 @@ pub(crate) struct Scopes<'a> {
     stacks: Vec<Stack>,
     teams: FxHashMap<Token, Team>,
     tokens: Token,
-    measured_until: Vec<Nanos>,
-    late_bodies: regions::LateBodies,
+    coverage: Coverage<'a>,
+    /// The time so far of each untied task that waits for its next part, by process and address.
+    suspended: FxHashMap<(usize, i64), Nanos>,
     seen: FxHashSet<(usize, Region)>,
     labels: FxHashMap<(Construct, Option<Region>), usize>,
 }
 
 impl<'a> Scopes<'a> {
     pub(crate) fn new(run: &'a Run) -> Self {
-        let (measures, ended, teams, seen, labels, started) = Default::default();
-        let roles = run.functions.iter().map(|function| Role::named(&function.role)).collect();
+        let (measures, ended, teams, seen, labels, started, suspended) = Default::default();
+        let roles = Role::of_each(run);
         let stacks = run.threads.iter().map(|_| Stack::default()).collect();
-        let (paths, measured_until) = (Paths::new(&run.functions), regions::measured_until(run));
+        let (paths, coverage) = (Paths::new(&run.functions), Coverage::of(run, &roles));
         Self {
             run,
             paths,
@@ -95,8 +103,8 @@ impl<'a> Scopes<'a> {
             stacks,
             teams,
             tokens: 0,
-            measured_until,
-            late_bodies: regions::LateBodies::of(run),
+            coverage,
+            suspended,
             seen,
             labels,
         }
@@ -135,48 +143,43 @@ impl<'a> Scopes<'a> {
         let values = named_values();
         self.measures.threads.entry(thread).or_default().uses_gomp |=
             run.functions[function].name.starts_with("GOMP_");
+        let call = (token, function);
         match role {
+            Role::RuntimesBody => {}
+            // The team of libomp's hidden helpers, or the inner half of one of its GOMP_ functions.
+            Role::Fork(..) | Role::OpaqueFork | Role::Serialized
+                if self.is_runtimes_own(thread, &values) => {}
             Role::Fork(construct, first) => {
-                self.fork(thread, (token, function), time, (construct, first), &values)
+                self.fork(thread, call, time, (construct, first), &values)
             }
-            // With `if(0)`, the program calls the body itself, as the team's only member.
-            Role::RegionBody if self.is_serialized(thread) => {
-                self.push(thread, token, function, None, time);
-            }
-            Role::RegionBody => self.enter_body(thread, (token, function), time, &values),
-            // A league's worker has no traced call open, and so the runtime's own call gets here.
-            Role::Serialized
-                if run
-                    .locations_of(values.stack(run.node_of(thread), "body"))
-                    .any(|site| is_openmp_library(&run.modules[site.module].name)) => {}
-            Role::Serialized => {
-                self.tokens += 1;
-                self.fork(
+            Role::OpaqueFork => self.fork(thread, call, time, (Construct::Parallel, None), &values),
+            Role::RegionBody => self.enter_body(thread, call, time, &values),
+            Role::ForkStart(first) => {
+                self.open_inline_team(
                     thread,
-                    (self.tokens, function),
+                    function,
                     time,
-                    (Construct::Parallel, None),
+                    (Construct::Parallel, first),
                     &values,
                 );
-                self.join_team(thread, self.tokens, function, time);
+                self.push(thread, token, function, None, time);
             }
-            Role::SerializedEnd => {
-                let serialized =
-                    self.stacks[thread].scopes.iter().rfind(|scope| scope.team.is_some());
-                let team = serialized
-                    .filter(|scope| self.roles[scope.function] == Some(Role::Serialized))
-                    .and_then(|scope| scope.team);
-                team.into_iter().for_each(|team| self.leave(thread, team, time, Some(&[])));
+            Role::ForkEnd => self.enter_join(thread, call, time),
+            Role::Serialized => {
+                self.open_inline_team(thread, function, time, (Construct::Parallel, None), &values);
+                self.join_own_team(thread, function, time, None);
             }
+            Role::SerializedEnd => self.end_inline_team(thread, time, |it| it == Role::Serialized),
+            Role::NextTeam => self.enter_next_team(thread, call, time, &values),
             Role::Begins(construct) => {
                 self.end_work(thread, time, false);
-                let construct = construct.refined(values.number("flags"));
+                let construct = construct.refined(&values);
                 let scheduling = match construct {
-                    Construct::StaticLoop => Some(Construct::StaticScheduling),
-                    Construct::DynamicLoop => Some(Construct::DynamicScheduling),
-                    _ => None,
+                    Construct::StaticLoop => Construct::StaticScheduling,
+                    Construct::DynamicLoop => Construct::DynamicScheduling,
+                    _ => Construct::OtherWait,
                 };
-                self.push(thread, token, function, scheduling, time).begins = Some(construct);
+                self.push(thread, token, function, Some(scheduling), time).begins = Some(construct);
             }
             Role::NextChunk => {
                 _ = self.push(thread, token, function, Some(Construct::DynamicScheduling), time)
@@ -185,18 +188,21 @@ impl<'a> Scopes<'a> {
                 self.end_work(thread, time, true);
                 self.push(thread, token, function, barrier, time);
             }
+            Role::Is(Construct::Task) => self.enter_task(thread, call, time, &values),
             Role::Is(construct) => {
-                if construct == Construct::OtherBarrier {
+                let construct = construct.refined(&values);
+                if Construct::BARRIERS.contains(&construct) {
                     self.end_work(thread, time, false);
                 }
-                self.push(
-                    thread,
-                    token,
-                    function,
-                    Some(construct.refined(values.number("flags"))),
-                    time,
-                );
+                if construct == Construct::TaskResume {
+                    self.suspend_task(thread, time, &values);
+                }
+                let is_target = construct == Construct::Target;
+                self.push(thread, token, function, Some(construct), time).body =
+                    is_target.then(|| values.stack(run.node_of(thread), "body")).flatten();
             }
+            Role::Undeferred => self.enter_undeferred(thread, call, time),
+            Role::UndeferredEnd => self.end_undeferred(thread, time),
             Role::SetThreads => {
                 let requested =
                     &mut self.measures.threads.entry(thread).or_default().requested_threads;
@@ -253,7 +259,13 @@ impl<'a> Scopes<'a> {
         let is_taken = values.number("taken").is_none_or(|taken| taken & 0xff != 0)
             && values.number("copy").is_none_or(|copy| copy == 0);
         match (role, scope.begins) {
-            (Role::RegionBody, _) if self.is_serialized(thread) => {}
+            // The scope of a team that lies between calls has the function that opened it.
+            _ if scope.team.is_some() => {}
+            (Role::ForkStart(first), _) => self.join_own_team(thread, scope.function, time, first),
+            (Role::ForkEnd, _) => {
+                self.end_inline_team(thread, time, |it| matches!(it, Role::ForkStart(_)))
+            }
+            (Role::NextTeam, _) => self.next_team(thread, scope.function, time, is_taken),
             (Role::RegionBody, _)
                 if self
                     .top(thread)
@@ -315,10 +327,6 @@ impl<'a> Scopes<'a> {
         }
     }
 
-    fn is_serialized(&self, thread: usize) -> bool {
-        self.top(thread).is_some_and(|scope| self.roles[scope.function] == Some(Role::Serialized))
-    }
-
     fn top(&self, thread: usize) -> Option<&Scope> {
         self.stacks[thread].scopes.last()
     }
@@ -361,6 +369,9 @@ impl<'a> Scopes<'a> {
             team: None,
             task,
             waited: Nanos(0),
+            body: None,
+            earlier: Nanos(0),
+            is_continued: false,
         })
     }
 
