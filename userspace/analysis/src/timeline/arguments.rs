@@ -7,7 +7,7 @@ use crate::calls::{Completed, Values};
 
 /// The values that are places in the code, and those that mean nothing to a person.
 const PLACES: [&str; 4] = ["stack", "site", "body", "kernel"];
-const HIDDEN: [&str; 2] = ["cancelled", "freed"];
+const HIDDEN: [&str; 3] = ["cancelled", "freed", "remote_count"];
 
 /// One value of a slice.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -85,7 +85,7 @@ pub fn each_item(run: &Run, mut visit: impl FnMut(Item<'_>)) -> Result<(), Error
     let mut all_notes =
         [notes::general(run), notes::sampling(run), notes::tracing(run), links.gpu.notes()]
             .concat();
-    all_notes.extend(links.note.take());
+    all_notes.append(&mut links.notes);
     for text in &all_notes {
         visit(Item::Mark { owner: Owner::Node(0), time: run.filter.window().start, text });
     }
@@ -164,6 +164,19 @@ fn each_call(run: &Run, links: &Links<'_>, visit: &mut impl FnMut(Item<'_>)) -> 
             depth: (function.role != "start_range").then_some(path.depth),
             slice,
         });
+        // A viewer drops a flow that ends before it begins.
+        for end in own.iter().filter(|end| end.side == Side::ToLater) {
+            let time = Nanos(links.skewed[&end.flow].0.saturating_add(1));
+            let slice = Slice {
+                name: &format!("{}: arrived (clock skew)", function.name),
+                category: "skew",
+                start: time,
+                end: time,
+                flows_to_start: &[end.flow.into()],
+                ..Slice::default()
+            };
+            visit(Item::Call { thread: call.thread, depth: None, slice });
+        }
     })?;
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! MPI calls by rank, and messages by pair of ranks.
 
+mod untraced;
+
 use serde::Serialize;
 
 use super::{Table, Traced};
@@ -46,25 +48,28 @@ pub struct Pair {
     pub bytes: Option<u64>,
 }
 
-/// By rank, and within it by time.
+/// By world and rank, and within a rank by time.
 pub fn compute(run: &Run) -> Result<Table<Row>, Error> {
-    Ok(calls(run, &Ledger::of(run)?))
+    let ledger = Ledger::of(run)?;
+    Ok(calls(run, &ledger, &untraced::notes(run, &ledger)))
 }
 
 /// Each pair of ranks that exchanged a message.
 pub fn compute_matrix(run: &Run) -> Result<Table<Pair>, Error> {
-    Ok(matrix(run, &Ledger::of(run)?))
+    let ledger = Ledger::of(run)?;
+    Ok(matrix(run, &ledger, &untraced::notes(run, &ledger)))
 }
 
 /// Both, from calls that have been read.
-pub fn of(traced: &Traced<'_>) -> (Table<Row>, Table<Pair>) {
-    (calls(traced.run, &traced.mpi), matrix(traced.run, &traced.mpi))
+pub fn of(Traced { run, mpi, .. }: &Traced<'_>) -> (Table<Row>, Table<Pair>) {
+    let untraced = untraced::notes(run, mpi);
+    (calls(run, mpi, &untraced), matrix(run, mpi, &untraced))
 }
 
-fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
+fn calls(run: &Run, ledger: &Ledger<'_>, untraced: &[String]) -> Table<Row> {
     let shed = notes::shed(run);
-    let rows = ledger.calls.iter().map(|(&(rank, call), (totals, bytes))| Row {
-        world: run.no_world(),
+    let rows = ledger.calls.iter().map(|(&((world, rank), call), (totals, bytes))| Row {
+        world,
         rank,
         call: call.into(),
         count: totals.count,
@@ -74,34 +79,56 @@ fn calls(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
         partial: totals.partial,
         shed_at_s: shed
             .get(call)
-            .and_then(|shed| shed.iter().find(|(process, _)| process.record.rank == rank))
+            .and_then(|shed| {
+                shed.iter()
+                    .find(|(process, _)| (process.world, process.record.rank) == (world, rank))
+            })
             .map(|(_, time)| time.seconds()),
     });
     let mut rows: Vec<_> = rows.collect();
-    rows.sort_by(|a, b| a.rank.cmp(&b.rank).then(b.time_s.total_cmp(&a.time_s)));
+    rows.sort_by(|a, b| {
+        (a.world, a.rank).cmp(&(b.world, b.rank)).then(b.time_s.total_cmp(&a.time_s))
+    });
     let (partial, has_unknown) =
         (rows.iter().map(|row| row.partial).sum(), rows.iter().any(|row| row.bytes.is_none()));
-    let mut table = Table::of_set("mpi", "mpi", run, rows, partial);
+    let mut table = table("mpi", run, rows, partial, untraced);
     table.notes.extend(has_unknown.then(|| {
-        "Bytes are n/a where a size could not be read, as for a receive with MPI_STATUS_IGNORE."
+        "Bytes are n/a where a size could not be read, as for a receive or a read with MPI_STATUS_IGNORE."
             .into()
     }));
     table
 }
 
-fn matrix(run: &Run, Ledger { pairs, unplaced, .. }: &Ledger<'_>) -> Table<Pair> {
-    let rows = pairs.iter().map(|(&(from, to), &(messages, bytes))| Pair {
-        world: run.no_world(),
+fn matrix(run: &Run, ledger: &Ledger<'_>, untraced: &[String]) -> Table<Pair> {
+    let rows = ledger.pairs.iter().map(|(&(world, from, to), &(messages, bytes))| Pair {
+        world,
         from,
         to,
         messages,
         bytes: bytes.total(),
     });
-    let mut table = Table::of_set("mpi-matrix", "mpi", run, rows.collect(), 0);
-    table.notes.extend((*unplaced > 0).then(|| {
+    let (mut table, unplaced) =
+        (table("mpi-matrix", run, rows.collect(), 0, untraced), ledger.unplaced);
+    table.notes.extend((unplaced > 0).then(|| {
         format!(
-            "Up to {unplaced} messages are left out, because their other rank could not be read."
+            "Up to {unplaced} messages are left out, because their other rank could not be read or is in another world, or because they may have been cancelled."
         )
     }));
+    table
+}
+
+fn table<R>(
+    view: &'static str,
+    run: &Run,
+    rows: Vec<R>,
+    partial: u64,
+    untraced: &[String],
+) -> Table<R> {
+    // Those notes say it for each rank if the probe set was not asked for.
+    if untraced.is_empty() {
+        return Table::of_set(view, "mpi", run, rows, partial);
+    }
+    let mut table = Table::of_calls(view, run, rows, partial);
+    table.notes.extend_from_slice(untraced);
     table
 }

@@ -18,11 +18,13 @@ impl<'a> Traced<'a> {
     /// Reads them.
     pub fn of(run: &'a Run) -> Result<Self, Error> {
         let (mut tree, mut mpi, mut io) =
-            (tree::Totals::default(), Ledger::new(run), io::Totals::default());
-        let scopes = calls::replay(run, |call| {
-            tree.add(call);
-            mpi.add(run, call);
-            io.add(run, call);
+            (tree::Totals::default(), Ledger::new(run)?, io::Totals::default());
+        let scopes = calls::replay_unfiltered(run, |call, _| {
+            mpi.add(call);
+            if let Some(call) = &call.selected(run) {
+                tree.add(call);
+                io.add(run, call);
+            }
         })?;
         mpi.close();
         Ok(Self { run, scopes, tree, mpi, io })
