@@ -91,7 +91,7 @@ fn every_second_of_a_job_is_recorded_or_said_to_be_left_out() {
 fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     let (profile, cgroup) = (profile(), Cgroup::default());
     let calls = profile.share(&calls());
-    let agent = start(&profile, &cgroup, "-F 199 --renew-every 1ms --max-age 1h");
+    let agent = start(&profile, &cgroup, "-F 199 --renew-every 1s");
     let busy = Running::start(&mut job(&cgroup, 7, ANN, &[&calls, "work", "1000"]));
     wait_for_parts(&profile, 1);
     let cpu_s = || {
@@ -102,7 +102,7 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     let (status, body) = agent.send("GET /debug/pprof/profile?seconds=6 HTTP/1.1\r\n\r\n");
     let used = cpu_s() - before;
     assert_eq!(status, 200);
-    wait_for_parts(&profile, 7);
+    wait_for_parts(&profile, 6);
     agent.stop();
     fs::write(profile.scratch().join("cpu.gz"), body).unwrap();
     let pprof = |flags: &str| {
@@ -132,7 +132,7 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     let (missing, damaged) =
         ("parts of the recording are missing", "a part of the recording is damaged");
     let whole = profile.view_of(JOB, "summary");
-    assert_near(left_out(&whole, ""), (1..all.len()).map(|it| between(it - 1, it)).sum(), 0.05);
+    assert_near(left_out(&whole, ""), (1..all.len()).map(|it| between(it - 1, it)).sum(), 0.01);
     assert_eq!(left_out(&whole, missing), 0.0);
 
     fs::remove_file(&all[2]).unwrap();
@@ -160,11 +160,7 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     bytes[starts[starts.len() - 2] + 8] ^= 1;
     fs::write(&all[4], bytes).unwrap();
     let summary = profile.view_of(JOB, "summary");
-    if starts.len() > 2 {
-        assert_near(left_out(&summary, damaged), extents[5].start - extent(&all[4]).end, 0.02);
-    } else {
-        assert_contains(&summary.notes, &["cannot be read and are left out: 2"]);
-    }
+    assert_near(left_out(&summary, damaged), extents[5].start - extent(&all[4]).end, 0.02);
 }
 
 #[test]

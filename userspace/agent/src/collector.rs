@@ -16,10 +16,9 @@ use crate::{Config, Error};
 
 const ACCOUNT_EVERY: Nanos = Nanos(4_500_000_000);
 const _: () = assert!(ACCOUNT_EVERY.0 < Live::KEEP_UNSAMPLED.0);
-/// Past either of these the capture is renewed early, but not before it has run for a while.
+/// Past either of these the capture is renewed early.
 const MAX_ENTRIES: usize = 400_000;
 const MAX_MODULES: usize = 4000;
-const SHORTEST_CAPTURE: Nanos = Nanos(60_000_000_000);
 
 /// What the server reads. Each lock is held only to copy from it.
 #[derive(Default)]
@@ -69,7 +68,7 @@ impl<'a> Collector<'a> {
         let pieces = self.store.split(tables, chunk, before);
         let is_crowded =
             tables.lasting_entries() > MAX_ENTRIES || tables.module_count() > MAX_MODULES;
-        self.shared.is_crowded.store(is_crowded && now > SHORTEST_CAPTURE, Ordering::Relaxed);
+        self.shared.is_crowded.store(is_crowded, Ordering::Relaxed);
         let progress = tables.progress();
         let due = (progress.finished || now.since(self.accounted) >= ACCOUNT_EVERY)
             .then(|| live.excerpt(self.accounted, |_| true));

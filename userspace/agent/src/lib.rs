@@ -1,6 +1,7 @@
 //! The node service. One capture feeds rolling recordings and each job's figures, which a server shows.
 
 mod accounts;
+mod captures;
 mod collector;
 mod http;
 mod metrics;
@@ -9,14 +10,11 @@ mod store;
 
 use std::io;
 use std::net::SocketAddr;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::Duration;
 
-use bprof_capture::{Options, Profiler, Scope, Selection};
+use bprof_capture::{Options, Scope};
 
 use collector::{Collector, Shared};
 
@@ -67,44 +65,16 @@ pub struct Config {
 }
 
 /// Runs until `should_stop`, or until its cgroup is removed.
-pub fn run(config: &Config, mut should_stop: impl FnMut() -> bool) -> Result<(), Error> {
+pub fn run(config: &Config, mut should_stop: impl FnMut() -> bool + Send) -> Result<(), Error> {
     let server = http::Server::bind(config)?;
     let shared = Arc::new(Shared::default());
-    let load = || {
-        Profiler::load(
-            config.options.clone(),
-            Selection::Scope { scope: config.scope.clone(), is_endless: true },
-        )
-    };
-    let (mut profiler, mut collector) = (load()?, Collector::new(config, &shared)?);
-    let mut greeting =
-        Some(format!("serving {}, and writing to {}", server.url(), config.folder.display()));
+    let (first, collector) = (captures::load(config)?, Collector::new(config, &shared)?);
+    let greeting = format!("serving {}, and writing to {}", server.url(), config.folder.display());
     server.start(shared.clone()).map_err(|cause| Error::Listen(config.listen, cause))?;
-    loop {
-        let (recorded, next) = thread::scope(|scope| {
-            // The next capture's programs are loaded while this one runs, since that takes long.
-            let (mut loading, mut renews) = (None, false);
-            let output = |chunk| {
-                collector.add(&chunk);
-                Ok(())
-            };
-            let recorded = profiler.stream(output, |status| {
-                greeting.take().into_iter().for_each(|line| (config.log)(&line));
-                if should_stop() {
-                    return ControlFlow::Break(());
-                }
-                renews = (status.elapsed > config.renew_every
-                    || shared.is_crowded.load(Ordering::Relaxed))
-                    && loading.get_or_insert_with(|| scope.spawn(load)).is_finished();
-                if renews { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
-            (recorded, loading.filter(|_| renews).map(|loading| loading.join()))
-        });
-        collector.end_capture();
-        recorded?;
-        let Some(next) = next else { return Ok(()) };
-        profiler = next.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        // SAFETY: malloc_trim has no preconditions.
-        unsafe { libc::malloc_trim(0) };
-    }
+    let mut greeting = Some(greeting);
+    let supervise = || {
+        greeting.take().into_iter().for_each(|line| (config.log)(&line));
+        should_stop()
+    };
+    Ok(captures::run(config, &shared, first, collector, supervise)?)
 }

@@ -59,7 +59,7 @@ impl Recent {
         let mut joined = Excerpt::join(excerpts.iter().map(Arc::as_ref));
         let gaps = captures.windows(2).map(|pair| start_of(pair[1]).since(end_of(pair[0])));
         let seconds: f64 = gaps.map(Nanos::seconds).sum();
-        let text = format!("This leaves out {seconds:.2} s: the agent was restarting its capture.");
+        let text = format!("This leaves out {seconds:.3} s: the agent was restarting its capture.");
         joined.notices.push(Notice { text, ..Notice::default() });
         joined.into()
     }

@@ -9,8 +9,10 @@ use super::{Extent, Part, Source};
 use crate::Run;
 use crate::run::Node;
 
-/// A shorter gap would be printed as 0.00.
+/// A shorter time would be printed as 0.00.
 const NOTABLE_S: f64 = 0.005;
+/// Parts that continue each other seem this far apart at most, since their times are rounded.
+const ROUNDING_S: f64 = 1e-6;
 /// No CPU time is lost while a job is idle, and the agent times that only to a chunk.
 const NOTABLE_IDLE_S: f64 = 2.5;
 const MAX_LISTED: usize = 3;
@@ -72,7 +74,8 @@ impl Gap {
             Cause::Idle => self.length() >= NOTABLE_IDLE_S,
             // A restarted agent may not know when the job began, and yet know that it had earlier parts.
             Cause::MissingParts if self.is_first => self.seconds.start <= self.seconds.end,
-            _ => self.length() >= NOTABLE_S,
+            _ if self.is_first => self.length() >= NOTABLE_S,
+            _ => self.length() > ROUNDING_S,
         }
     }
 }
@@ -113,6 +116,13 @@ impl Node {
         let mut previous = None;
         let read = self.parts().iter().filter_map(|part| Some((part, part.extent.get()?)));
         read.flat_map(move |read| gaps_before(read.0, previous.replace(read)))
+    }
+
+    /// The times between its parts, on the run's clock, in which calls may have been made and not recorded.
+    pub(crate) fn unrecorded_times(&self) -> impl Iterator<Item = Range<Nanos>> {
+        let nanos = |seconds: f64| Nanos((seconds * 1e9) as u64);
+        let gaps = self.gaps().filter(|gap| !gap.is_first && gap.length() > ROUNDING_S);
+        gaps.map(move |gap| nanos(gap.seconds.start)..nanos(gap.seconds.end))
     }
 
     /// The seconds within `range` that lie between its parts, and in which the job may have been busy.
@@ -169,7 +179,8 @@ impl Run {
             .map(|Gap { seconds, .. }| format!("{:.2} to {:.2} s", seconds.start, seconds.end));
         let more = (gaps.len() > MAX_LISTED).then(|| format!("{} more", gaps.len() - MAX_LISTED));
         let times = times.chain(more).collect::<Vec<_>>().join(", ");
-        Some(format!("This leaves out {seconds:.2} s ({times}){place}: {cause}."))
+        (seconds >= NOTABLE_S)
+            .then(|| format!("This leaves out {seconds:.2} s ({times}){place}: {cause}."))
     }
 
     fn note_on_end(&self) -> Option<String> {
