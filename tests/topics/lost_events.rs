@@ -13,19 +13,23 @@ use crate::{assert_contains, chunks, profile, seeded};
 const FLAGS: &str = "--overhead off --probes none --function overflow:call_* \
     --function overflow:marker --function overflow:flood";
 
-/// A launch of `overflow.c`, which waits for the test at each step.
-struct Overflowing {
+/// A launch of a program such as `overflow.c`, which waits for the test at each step.
+pub(super) struct Overflowing {
     profile: Profile,
-    profiler: Running,
+    pub(super) profiler: Running,
     steps: u32,
 }
 
 impl Overflowing {
     fn start(arguments: &[&str]) -> Self {
-        let (profile, program) = (profile(), build("overflow", "gcc -O2 -g -pthread overflow.c"));
-        let command = [&[program.as_str()], arguments].concat();
+        let program = build("overflow", "gcc -O2 -g -pthread overflow.c");
+        Self::of(FLAGS, &[&[program.as_str()], arguments].concat())
+    }
+
+    pub(super) fn of(flags: &str, command: &[&str]) -> Self {
+        let profile = profile();
         let profiler =
-            Running::start(&mut profile.launcher(&format!("{FLAGS} {NO_FILES}"), &command));
+            Running::start(&mut profile.launcher(&format!("{flags} {NO_FILES}"), command));
         Self { profile, profiler, steps: 0 }
     }
 
@@ -35,7 +39,7 @@ impl Overflowing {
     }
 
     /// Stops the profiler while the program fills the ring and goes on to its next step.
-    fn lose_events(&mut self) {
+    pub(super) fn lose_events(&mut self) {
         self.await_step();
         self.profiler.signal(libc::SIGSTOP);
         let stat = format!("/proc/{}/stat", self.profiler.pid());
@@ -60,7 +64,7 @@ impl Overflowing {
         self.chunks().last().and_then(|chunk| chunk.progress).map_or(0, |it| it.time_ns)
     }
 
-    fn finish(mut self) -> Profile {
+    pub(super) fn finish(mut self) -> Profile {
         self.profiler.finish().succeeded();
         self.profile
     }

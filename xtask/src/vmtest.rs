@@ -18,10 +18,14 @@ const PASSED: &str = "guest tests passed";
 
 /// Filters for the tests that need nothing but their workload, and no particular speed.
 pub const ALL: &[&str] = &[
+    "agent::under_a_filter",
     "awkward::",
     "batch_signals::",
     "exits::results",
+    "faults::probes_outlive",
+    "faults::the_target_has_lost",
     "harmless::",
+    "lost_events::threads",
     "stalls::a_full_pipe",
     "stacks::huge_frames",
     "stacks::signal_handler",

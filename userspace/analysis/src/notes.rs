@@ -8,9 +8,6 @@ use crate::Run;
 use crate::run::Process;
 use crate::statistics::percent;
 
-/// Unsampled CPU time below this share is not worth a note.
-const NOTABLE_SHARE: f64 = 0.02;
-
 pub(crate) const NO_GPU_COUNTERS: &str = "There are no GPU counters: they come from amdgpu's files in sysfs, and the job used no such device.";
 
 /// Notes on the time that the recordings do not cover.
@@ -37,6 +34,7 @@ pub(crate) fn general(run: &Run) -> Vec<String> {
         |progress| progress.lost_tasks,
         "reports of forks and exits were lost, so some threads may be missing or misnamed",
     ));
+    notes.extend(run.openmp.note());
     let launchers = launchers(run);
     if !launchers.is_empty() {
         notes.push(format!("Launchers are left out of the figures: {}.", launchers.join(", ")));
@@ -75,7 +73,7 @@ pub(crate) fn sampling(run: &Run) -> Vec<String> {
             reasons.join(", ")
         ));
     }
-    notes.extend(unsampled(run));
+    notes.extend(run.unsampled_note());
     notes
 }
 
@@ -199,19 +197,4 @@ fn notices(run: &Run, kind: NoticeKind) -> Vec<String> {
     let notices =
         notices.filter(|notice| notice.kind() == kind && notice.process.is_none_or(is_selected));
     notices.map(|notice| notice.text.clone()).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-/// Each thread's timer starts afresh, so one that ends within its first period is never sampled.
-fn unsampled(run: &Run) -> Option<String> {
-    let sampled: BTreeSet<_> = run.samples.iter().map(|samples| samples.thread).collect();
-    let missed = run.threads.iter().enumerate().filter(|(index, thread)| {
-        thread.is_selected && !sampled.contains(index) && !run.node_of(*index).header.samples_cpus
-    });
-    let times: Vec<u64> = missed.filter_map(|(_, thread)| thread.record.cpu_ns).collect();
-    let ns = times.iter().copied().fold(0, u64::saturating_add);
-    let is_notable = ns as f64 > NOTABLE_SHARE * run.sampled_ns() as f64
-        && run.filter.from.or(run.filter.to).is_none();
-    is_notable.then(|| {
-        format!("{} threads were too short to be sampled, and used {:.3} s of CPU time; a higher -F would show it.", times.len(), Nanos(ns).seconds())
-    })
 }
