@@ -5,6 +5,7 @@
 mod topics {
     mod agent;
     mod agent_gaps;
+    mod applications;
     mod awkward;
     mod batch_signals;
     mod budget;
