@@ -29,6 +29,7 @@ int pause_before_mmap(u64 *arguments)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct process *process = process_of(task);
 	struct thread *thread;
+	u32 descriptor = 0;
 	u64 file;
 
 	if (!has_security_hook_run)
@@ -41,9 +42,14 @@ int pause_before_mmap(u64 *arguments)
 		thread->owes_pause = false;
 		pause_current_thread();
 	}
-	process = process_of(task);
-	if (process && arguments[2] & PROT_EXEC)
-		thread->owes_pause = needs_pause(file, process);
+	if (!(arguments[2] & PROT_EXEC))
+		return 0;
+	/* An exec maps files too, and then the registers are not those of an mmap. */
+	bpf_probe_read_kernel(&descriptor, sizeof(descriptor),
+			      (void *)bpf_task_pt_regs(task) + __builtin_offsetof(struct pt_regs, r8));
+	if ((u64)open_file(descriptor) == file)
+		ask_about_library(descriptor);
+	thread->owes_pause = needs_pause(file, process_of(task));
 	return 0;
 }
 
@@ -92,6 +98,8 @@ int pause_after_system_call(u64 *arguments)
 	if (!maps_code && !has_executed && !is_child)
 		return 0;
 	task = bpf_get_current_task_btf();
+	if (maps_code && process_of(task))
+		ask_about_library(registers->r8);
 	process = process_of(task);
 	if (!process)
 		return 0;

@@ -162,19 +162,24 @@ struct handle_key {
 	u32 unused;
 };
 
-enum handle_state { HANDLE_ASKED, HANDLE_RESOLVED, HANDLE_UNREADABLE };
+/* That user space was asked about a handle. */
+struct question {
+	u64 asked_at;
+	u32 ticket;
+	u32 unused;
+};
+
+enum handle_state { HANDLE_UNREADABLE, HANDLE_RESOLVED };
 
 /* What user space has found out about one of MPI's opaque handles. */
 struct handle {
-	u32 ticket;
-	u32 state; /* A handle_state. */
 	u64 size_address; /* Where a datatype's size is. */
-	s32 size; /* Of a communicator: of its remote group, if it has one. */
+	u32 state; /* A handle_state. */
+	s32 size; /* Of a datatype that has no such address. Of a communicator, or of its remote group. */
 	s32 rank;
 	s32 local_size;
 	u32 is_inter;
 	s32 out_degree; /* How many neighbours it has to send to. It is -1 with no known topology. */
-	u32 unused;
 	u64 null_neighbours; /* A bit for each of those that is MPI_PROC_NULL. Only the first 64 can be. */
 };
 
@@ -323,10 +328,20 @@ enum value_type {
 	VALUE_LIBRARY, /* Nor is this: the descriptor of a file that is being mapped for the first time. */
 };
 
+/* The ranks of a communicator for which an array has an item. */
+enum rank_range {
+	RANGE_PEERS, /* The remote group if there is one, and else the local one. */
+	RANGE_LOCAL,
+	RANGE_REMOTE,
+	RANGE_NEIGHBOURS, /* Those that this rank sends to. */
+};
+
 struct value {
 	struct operand operand;
 	struct operand communicator;
+	struct operand datatypes; /* Each item of a sum is multiplied by the size of this one. */
 	u32 type;
+	enum rank_range range;
 };
 
 /* What to read at an entry or an exit: `count` values, then `item_count` for each item of arrays. */

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "files.h"
+#include "rank_arrays.h"
 #include "texts.h"
 
-#define MAX_RANKS (1 << 20)
 #define FRAME_VALUES (1 << VALUE_CODE | 1 << VALUE_REGION | 1 << VALUE_TASK | 1 << VALUE_SYMBOL)
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
@@ -20,51 +20,6 @@ struct {
 	__type(key, struct file_key);
 	__type(value, u32);
 } path_tickets SEC(".maps");
-
-static __always_inline long operand_value(struct thread *thread, struct operand *operand)
-{
-	struct open_call *call;
-	u64 word = 0, source, address;
-	bool has_entry;
-
-	call = innermost_call(thread);
-	has_entry = thread->depth && call->frame == thread->event.frame;
-	source = operand->source;
-	barrier_var(source);
-	if (source == SOURCE_RESULT)
-		word = thread->result;
-	else if (source == SOURCE_R11)
-		word = thread->registers[R11];
-	else if (source == SOURCE_NONE || !has_entry)
-		return UNKNOWN_VALUE;
-	else if (source == SOURCE_RETURN_ADDRESS)
-		word = call->return_address;
-	else if (source < REGISTER_ARGUMENTS)
-		word = call->arguments[source];
-	else if (!read_user_word(call->frame + 8 * (source - REGISTER_ARGUMENTS), &word))
-		return UNKNOWN_VALUE;
-
-	if (operand->is_indirect) {
-		address = word + operand->offset + (u64)thread->item * operand->stride;
-		if (bpf_probe_read_user(&word, operand->width < WIDTH_HIGH ? 4 : 8, (void *)address))
-			return UNKNOWN_VALUE;
-	}
-	switch (operand->width) {
-	case WIDTH_INT:
-		return (s32)word;
-	case WIDTH_UINT:
-		return (u32)word;
-	case WIDTH_HIGH:
-		return word >> 32;
-	default:
-		return word;
-	}
-}
-
-__noinline long read_operand(struct thread *thread, struct operand *operand)
-{
-	return thread && operand ? operand_value(thread, operand) : UNKNOWN_VALUE;
-}
 
 /* An address as a frame. */
 __noinline long frame_at(struct thread *thread, u64 address)
@@ -119,72 +74,8 @@ __noinline long file_ticket(u64 address)
 	return UNKNOWN_VALUE + ticket;
 }
 
-struct sum_loop {
-	struct thread *thread;
-	struct operand *operand;
-};
-
-static long add_item(u32 index, struct sum_loop *loop)
-{
-	struct thread *thread = loop->thread;
-	s64 item;
-
-	thread->item = index;
-	item = read_operand(thread, loop->operand);
-	thread->sum = item == UNKNOWN_VALUE ? item : thread->sum + item;
-	return item == UNKNOWN_VALUE;
-}
-
-/* Has user space work out a value once it knows the communicator. Gives the value's ticket. */
-static __always_inline s64 send_array(struct thread *thread, struct value *value, u32 communicator)
-{
-	struct operand pointer = { .source = value->operand.source, .width = WIDTH_LONG };
-	u64 address = read_operand(thread, &pointer) + value->operand.offset, page = address & -PAGE_SIZE;
-	struct array_event *event = bpf_ringbuf_reserve(&events, sizeof(*event) + 2 * PAGE_SIZE, 0);
-	u32 ticket = new_ticket();
-
-	if (!event)
-		return UNKNOWN_VALUE;
-	event->header = thread->event.header;
-	event->header.kind = EVENT_ARRAY;
-	event->header.place = ticket;
-	event->value = *value;
-	event->communicator = communicator;
-	event->start = address - page;
-	event->len = 2 * PAGE_SIZE;
-	if (bpf_probe_read_user(event + 1, 2 * PAGE_SIZE, (void *)page))
-		event->len = bpf_probe_read_user(event + 1, PAGE_SIZE, (void *)page) ? 0 : PAGE_SIZE;
-	bpf_ringbuf_submit(event, wakeup_if_filling());
-	return UNKNOWN_VALUE + ticket;
-}
-
-/* The sum of an array that has an item for each rank, or this rank's item. */
-__noinline long read_per_rank(struct thread *thread, struct value *value)
-{
-	struct handle communicator = {};
-	struct sum_loop loop;
-
-	if (!thread || !value)
-		return UNKNOWN_VALUE;
-	find_handle(thread, VALUE_COMMUNICATOR, read_operand(thread, &value->communicator), &communicator);
-	if (communicator.state == HANDLE_ASKED && value->operand.is_indirect)
-		return send_array(thread, value, communicator.ticket);
-	if (communicator.state != HANDLE_RESOLVED || (u32)communicator.size > MAX_RANKS)
-		return UNKNOWN_VALUE;
-	loop = (struct sum_loop){ thread, &value->operand };
-	thread->sum = 0;
-	if (value->type == VALUE_OWN)
-		add_item(communicator.rank, &loop);
-	else
-		bpf_loop(communicator.size, add_item, &loop, 0);
-	thread->item = 0;
-	return thread->sum;
-}
-
 static __always_inline s64 interpret(struct thread *thread, struct value *value, s64 raw)
 {
-	struct handle found = {};
-
 	switch (value->type) {
 	case VALUE_CODE:
 		return frame_at(thread, raw - 1);
@@ -196,7 +87,7 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 	case VALUE_TASK:
 		/* By the time that user space looks, another file may be mapped at the address. */
 		raw = frame_at(thread, raw);
-		find_handle(thread, value->type, raw, &found);
+		handle_ticket(thread, value->type, raw);
 		return raw;
 	case VALUE_STACK:
 		return UNKNOWN_VALUE + thread->stack_ticket;
@@ -206,8 +97,7 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 		return datatype_size(thread, raw, value->operand.width);
 	case VALUE_COMMUNICATOR:
 	case VALUE_NAMED:
-		find_handle(thread, value->type, raw, &found);
-		return UNKNOWN_VALUE + found.ticket;
+		return UNKNOWN_VALUE + handle_ticket(thread, value->type, raw);
 	case VALUE_FREED_DATATYPE:
 		forget_handle(thread, VALUE_DATATYPE, raw);
 		return 0;
@@ -235,7 +125,8 @@ __noinline int read_value(struct thread *thread, struct reading *reading, u64 in
 		return 0;
 	value = &reading->values[index];
 	result = operand_value(thread, &value->operand);
-	if (value->type != VALUE_PLAIN && result != UNKNOWN_VALUE) {
+	/* The array of a sum over no ranks need not be there. */
+	if (value->type != VALUE_PLAIN && (result != UNKNOWN_VALUE || value->type == VALUE_SUM)) {
 		result = interpret(thread, value, result);
 		if (FRAME_VALUES >> value->type & 1)
 			thread->event.places |= 1 << position;

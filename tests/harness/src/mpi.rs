@@ -1,32 +1,42 @@
-//! The two MPI libraries, and LAMMPS.
+//! The MPI libraries, and LAMMPS.
 
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Running, build, command, repository};
+use crate::{Running, build, command, package, repository};
 
 /// The cores that we may run on.
 pub fn cores() -> u32 {
     std::thread::available_parallelism().unwrap().get() as u32
 }
 
-/// An MPI library that Debian packages.
+/// An MPI library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mpi {
-    /// Open MPI.
+    /// Debian's Open MPI.
     Open,
-    /// MPICH.
+    /// Debian's MPICH.
     Mpich,
+    /// Open MPI 5, from its makers' wheel. It has only C, like the two below.
+    Open5,
+    /// MPICH 5, from its makers' wheel.
+    Mpich5,
+    /// The same MPICH's library with the standard ABI of MPI 5.
+    StandardAbi,
 }
 
 impl Mpi {
     /// Like [`build`], with the command starting at `mpicc`, `mpicxx` or `mpif90`.
     pub fn build(self, name: &str, command: &str) -> String {
         let (wrapper, rest) = command.split_once(' ').unwrap();
-        build(
-            name,
-            &format!("{wrapper}.{} {rest}", if self == Self::Open { "openmpi" } else { "mpich" }),
-        )
+        let compiler = match self {
+            Self::Open => format!("{wrapper}.openmpi"),
+            Self::Mpich => format!("{wrapper}.mpich"),
+            Self::Open5 => package(&format!("openmpi5/bin/{wrapper}")),
+            Self::Mpich5 => package(&format!("mpich5/bin/{wrapper}")),
+            Self::StandardAbi => package(&format!("mpich5/bin/{wrapper}_abi")),
+        };
+        build(name, &format!("{compiler} {rest}"))
     }
 
     /// The same as [`Self::command`], ready to start.
@@ -36,11 +46,15 @@ impl Mpi {
 
     /// The command line that runs `program` on `ranks` ranks, with no network but loopback.
     pub fn command(self, ranks: u32, program: &[&str]) -> Vec<String> {
+        let open = "--allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo";
+        let mpich = "-iface lo -genv UCX_TLS self,sm";
         let launcher = match self {
-            Self::Open => {
-                "mpirun.openmpi --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo"
+            // The launcher of version 5 cannot keep to loopback.
+            Self::Open | Self::Open5 => format!("mpirun.openmpi {open}"),
+            Self::Mpich => format!("mpirun.mpich {mpich}"),
+            Self::Mpich5 | Self::StandardAbi => {
+                format!("{} {mpich} -genv FI_PROVIDER shm", package("mpich5/bin/mpiexec"))
             }
-            Self::Mpich => "mpirun.mpich -iface lo -genv UCX_TLS self,sm",
         };
         let ranks = ranks.to_string();
         launcher

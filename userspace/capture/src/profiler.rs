@@ -123,7 +123,9 @@ impl<'a> Profiler<'a> {
             traces: !options.probes.is_empty(),
             moves: matches!(selection, Selection::Scope { .. }),
         };
-        Ok(Self { bpf: Bpf::load(&settings)?, options, selection })
+        let bpf = Bpf::load(&settings)?;
+        bpf.allow_waits_for_handles(options.overhead);
+        Ok(Self { bpf, options, selection })
     }
 
     /// Records until the selection has exited or `supervise`, which is called often, says to stop.

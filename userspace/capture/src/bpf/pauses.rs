@@ -127,6 +127,14 @@ impl Bpf {
         self.uprobe_multi || self.closing.load(Ordering::Relaxed) == 0
     }
 
+    /// Lets a process wait for the reading of its handles, for half of what `overhead` allows.
+    pub(crate) fn allow_waits_for_handles(&self, overhead: Option<f64>) {
+        // SAFETY: the mapping lives as long as `self`.
+        let permille =
+            unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).wait_permille) };
+        permille.store((overhead.unwrap_or(1.0) * 500.0) as u32, Ordering::Relaxed);
+    }
+
     /// Allows pauses for the next half second, or ends them all.
     pub(crate) fn allow_pauses(&self, are_allowed: bool) {
         let are_allowed = are_allowed && self.can_attach_during_pause();

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use bprof_recording::Ticket;
 
 use crate::bpf::RankArray;
-use crate::bpf::types::{operand_width, value_type};
+use crate::bpf::types::{self, operand_width, rank_range, value_type};
 
 /// An array follows its communicator within moments, so only the latest need to be known.
 const MAX_REMEMBERED: usize = 1 << 14;
 
-/// The number of peers and the own rank of recent communicators, by ticket.
+/// What is known of recent communicators, by ticket.
 #[derive(Default)]
-pub(super) struct Communicators(BTreeMap<u32, (u32, u32)>);
+pub(super) struct Communicators(BTreeMap<u32, types::handle>);
 
 impl Communicators {
-    pub(super) fn remember(&mut self, ticket: u32, size_and_rank: (u32, u32)) {
-        self.0.insert(ticket, size_and_rank);
+    pub(super) fn remember(&mut self, ticket: u32, communicator: types::handle) {
+        self.0.insert(ticket, communicator);
         if self.0.len() > MAX_REMEMBERED {
             self.0.pop_first();
         }
@@ -24,7 +24,7 @@ impl Communicators {
 
     /// The ticket with the array's value, unless the array is longer than its copy.
     pub(super) fn evaluate(&self, RankArray { event, bytes }: &RankArray) -> Option<Ticket> {
-        let (&(size, rank), operand) = (self.0.get(&event.communicator)?, event.value.operand);
+        let (communicator, operand) = (self.0.get(&event.communicator)?, event.value.operand);
         let item = |index: u32| {
             let item = bytes.get(index as usize * usize::from(operand.stride)..)?;
             match operand_width(operand.width.into()) {
@@ -37,9 +37,19 @@ impl Communicators {
             }
         };
         let value = if event.value.r#type == value_type::VALUE_OWN.0 {
-            item(rank)?
+            item(communicator.rank.try_into().ok()?)?
         } else {
-            (0..size).try_fold(0u64, |sum, index| sum.checked_add(item(index)?))?
+            let (count, skipped) = match event.value.range {
+                rank_range::RANGE_LOCAL => (communicator.local_size, 0),
+                rank_range::RANGE_REMOTE if communicator.is_inter == 0 => (0, 0),
+                rank_range::RANGE_NEIGHBOURS => {
+                    (communicator.out_degree, communicator.null_neighbours)
+                }
+                _ => (communicator.size, 0),
+            };
+            (0..count.try_into().ok()?)
+                .filter(|&index| skipped.unbounded_shr(index) & 1 == 0)
+                .try_fold(0u64, |sum, index| sum.checked_add(item(index)?))?
         };
         Some(Ticket { id: event.header.place, size: Some(value), ..Ticket::default() })
     }

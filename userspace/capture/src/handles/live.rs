@@ -1,7 +1,7 @@
 //! A running process, as the machine that interprets its code needs to see it.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::collections::hash_map::Entry;
 
 use bprof_binary::x86::Process;
 use bprof_binary::{Address, FileOffset, SymbolKind};
@@ -16,7 +16,10 @@ const MAX_INSTRUCTION_BYTES: u64 = 15;
 /// What each file defines and imports, read once.
 #[derive(Default)]
 pub(super) struct Linkage {
-    definitions: RefCell<FxHashMap<ModuleId, Rc<FxHashMap<String, Address>>>>,
+    /// An import has no address.
+    symbols: RefCell<FxHashMap<ModuleId, FxHashMap<String, Option<Address>>>>,
+    /// The instructions that have been run, by their offsets.
+    code: RefCell<FxHashMap<(ModuleId, u64), Vec<u8>>>,
     slots: RefCell<FxHashMap<ModuleId, FxHashMap<u64, String>>>,
 }
 
@@ -29,17 +32,32 @@ pub(super) struct Live<'a> {
 impl Live<'_> {
     /// Where `module` has the symbol `name` in this process.
     pub(super) fn symbol(&self, module: &Module, name: &str) -> Option<u64> {
+        Some(self.look_up(module, name)??.0.wrapping_add(self.space.bias(module)?))
+    }
+
+    pub(super) fn symbol_anywhere(&self, name: &str) -> Option<u64> {
+        self.space.files().into_iter().find_map(|module| self.symbol(module, name))
+    }
+
+    /// Whether `module` defines or imports the symbol `name`.
+    pub(super) fn has(&self, module: &Module, name: &str) -> bool {
+        self.look_up(module, name).is_some()
+    }
+
+    fn look_up(&self, module: &Module, name: &str) -> Option<Option<Address>> {
         let read = || {
             let symbols =
                 module.binary.as_ref().and_then(|binary| binary.symbols().ok()).unwrap_or_default();
-            let defined = symbols
-                .into_iter()
-                .filter(|symbol| matches!(symbol.kind, SymbolKind::Function | SymbolKind::Data));
-            Rc::new(defined.map(|symbol| (symbol.name, symbol.address)).collect())
+            let linked = symbols.into_iter().filter_map(|symbol| match symbol.kind {
+                SymbolKind::Function | SymbolKind::Data => {
+                    Some((symbol.name, Some(symbol.address)))
+                }
+                SymbolKind::Import => Some((symbol.name, None)),
+                _ => None,
+            });
+            linked.collect()
         };
-        let definitions =
-            self.linkage.definitions.borrow_mut().entry(module.id).or_insert_with(read).clone();
-        Some(definitions.get(name)?.0.wrapping_add(self.space.bias(module)?))
+        self.linkage.symbols.borrow_mut().entry(module.id).or_insert_with(read).get(name).copied()
     }
 
     /// The file whose global offset table holds `slot`. A file's data follows its code.
@@ -60,7 +78,12 @@ impl Process for Live<'_> {
     fn code(&self, address: u64) -> Option<Vec<u8>> {
         let (module, offset) = self.space.place(address)?;
         let binary = module.binary.as_ref()?;
-        binary.read(binary.address_of(FileOffset(offset))?, MAX_INSTRUCTION_BYTES).ok()
+        let mut code = self.linkage.code.borrow_mut();
+        if let Entry::Vacant(entry) = code.entry((module.id, offset)) {
+            let address = binary.address_of(FileOffset(offset))?;
+            entry.insert(binary.read(address, MAX_INSTRUCTION_BYTES).ok()?);
+        }
+        code.get(&(module.id, offset)).cloned()
     }
 
     fn import(&self, slot: u64) -> Option<String> {
@@ -87,8 +110,6 @@ impl Process for Live<'_> {
                     != self.holder(slot).map(|module| module.id)
             })
         };
-        let anywhere =
-            || self.space.files().into_iter().find_map(|module| self.symbol(module, name));
-        self.symbol(self.holder(slot)?, name).or_else(bound).or_else(anywhere)
+        self.symbol(self.holder(slot)?, name).or_else(bound).or_else(|| self.symbol_anywhere(name))
     }
 }

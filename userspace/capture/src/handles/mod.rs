@@ -1,12 +1,16 @@
-//! The thread that works out opaque handles, by running their library's accessors on a copy.
+//! The thread that answers the kernel's questions. It works out opaque handles, by running their
+//! library's accessors on a copy, and it tells which new libraries are runtimes.
 
 mod accessors;
 mod arrays;
+mod communicators;
+mod contexts;
 mod live;
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
+use bprof_binary::Binary;
 use bprof_recording::{ModuleId, Ticket};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::FxHashSet;
@@ -14,11 +18,13 @@ use rustc_hash::FxHashSet;
 use crate::ProbeSet;
 use crate::bpf::types::{self, handle_state, value_type};
 use crate::bpf::{Bpf, RankArray, bytes_of, from_bytes};
+use crate::files::open_descriptor;
 use crate::sink::Sink;
 use crate::target::Image;
 use crate::texts::text_ticket;
 use accessors::Library;
 use arrays::Communicators;
+use contexts::Layouts;
 use live::{Linkage, Live};
 
 /// A size this near its handle is a field of the object that the handle points at.
@@ -28,23 +34,37 @@ const MAX_FIELD_OFFSET: u64 = 4096;
 pub(crate) enum Resolving {
     /// A process has got probes on this MPI library.
     Library(Arc<Image>, ModuleId),
-    /// A thread has used a handle for the first time.
+    /// A thread has used a handle for the first time, or is mapping a file that is new.
     Handle(Arc<Image>, types::handle_event),
     /// A thread has used a communicator again, or for the first time, before it was read.
     Array(Box<RankArray>),
 }
 
+struct Resolver<'a> {
+    bpf: &'a Bpf,
+    sink: &'a Sink,
+    sets: &'a [ProbeSet],
+    /// The libraries for which the kernel knows where a datatype has its size.
+    prepared: FxHashSet<ModuleId>,
+    communicators: Communicators,
+    layouts: Layouts,
+}
+
 /// Works until the channel closes.
 pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink, sets: &[ProbeSet]) {
     let linkage = Linkage::default();
-    let mut prepared = FxHashSet::default();
-    let mut communicators = Communicators::default();
+    let (prepared, communicators, layouts) = Default::default();
+    let mut resolver = Resolver { bpf, sink, sets, prepared, communicators, layouts };
     for item in work {
-        let (image, module) = match &item {
-            Resolving::Library(image, module) => (image, *module),
-            Resolving::Handle(image, event) => (image, ModuleId(event.file)),
+        let (image, module, question) = match item {
+            Resolving::Library(image, module) => (image, module, None),
+            Resolving::Handle(_, event) if event.key.r#type == value_type::VALUE_LIBRARY.0 => {
+                resolver.judge_library(event.header.tid, event.key.handle);
+                continue;
+            }
+            Resolving::Handle(image, event) => (image, ModuleId(event.file), Some(event)),
             Resolving::Array(array) => {
-                sink.lock().records().tickets.extend(communicators.evaluate(array));
+                sink.lock().records().tickets.extend(resolver.communicators.evaluate(&array));
                 continue;
             }
         };
@@ -52,71 +72,79 @@ pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink, se
         let process =
             space.as_deref().map(|space| Live { pid: image.pid, space, linkage: &linkage });
         let library = process.as_ref().and_then(|process| Library::new(process, module));
-        // With the offset known early, no call has to ask.
-        if !prepared.contains(&module)
-            && let Some((handle, address)) =
-                library.as_ref().and_then(Library::predefined_size_address)
-            && let Some(offset) =
-                address.checked_sub(handle).filter(|&offset| offset < MAX_FIELD_OFFSET)
-        {
-            bpf.maps()
-                .size_offsets
-                .update(&module.0.to_ne_bytes(), &offset.to_ne_bytes(), MapFlags::ANY)
-                .ok();
-            prepared.insert(module);
-        }
-        if let Resolving::Handle(_, event) = item {
-            let known = library.and_then(|library| resolve(&library, &event, bpf, sink, sets));
-            if let Some(known) =
-                known.filter(|known| known.state == handle_state::HANDLE_RESOLVED.0)
-            {
-                communicators.remember(known.ticket, (known.size as u32, known.rank as u32));
-            }
-        }
+        library.iter().for_each(|library| _ = resolver.prepare(library));
+        question.inspect(|event| resolver.answer(library.as_ref(), event));
     }
 }
 
-/// Records what a handle is, and tells the kernel. Gives what it told.
-fn resolve(
-    library: &Library<'_>,
-    event: &types::handle_event,
-    bpf: &Bpf,
-    sink: &Sink,
-    sets: &[ProbeSet],
-) -> Option<types::handle> {
-    let mut known = types::handle {
-        ticket: event.ticket,
-        state: handle_state::HANDLE_UNREADABLE.0,
-        ..Default::default()
-    };
-    let mut ticket = Ticket { id: event.ticket, ..Ticket::default() };
-    if event.key.r#type == value_type::VALUE_NAMED.0 {
-        let mut accessors = sets.iter().filter_map(|set| set.name_accessor.as_deref());
-        let name = accessors.find_map(|accessor| library.name(accessor, event.key.handle))?;
-        ticket = text_ticket(event.ticket, &name);
-    } else if event.key.r#type == value_type::VALUE_DATATYPE.0 {
-        let (size, address) = library.datatype(event.key.handle)?;
-        (ticket.size, known.size_address) = (Some(size), address.unwrap_or(0));
-    } else {
-        ticket.is_world = library.world() == event.key.handle;
-        if let Some((size, rank)) = library.size_and_rank(event.key.handle) {
-            (ticket.size, known.size, known.rank, known.state) =
-                (Some(size.into()), size as i32, rank as i32, handle_state::HANDLE_RESOLVED.0);
-            ticket.world_ranks = (!ticket.is_world)
-                .then(|| library.world_ranks(event.key.handle, size))
-                .flatten()
-                .unwrap_or_default();
+impl Resolver<'_> {
+    /// Tells the kernel whether to pause for the file that thread `tid` is mapping, and lets it go on.
+    fn judge_library(&self, tid: u32, descriptor: u64) {
+        if let Some(binary) = open_descriptor(tid, descriptor).and_then(|it| Binary::open(it).ok())
+        {
+            self.bpf.set_interest(binary.file(), ProbeSet::interest_by_exports(self.sets, &binary));
+        }
+        self.bpf.release(tid, false);
+    }
+
+    /// With the offset of a datatype's size known early, no call has to ask.
+    fn prepare(&mut self, library: &Library<'_>) -> Option<()> {
+        let module = Some(library.module.id).filter(|module| !self.prepared.contains(module))?;
+        let (handle, address) = library.predefined_size_address()?;
+        let offset = address.checked_sub(handle).filter(|&offset| offset < MAX_FIELD_OFFSET)?;
+        self.prepared.insert(module);
+        let offsets = &self.bpf.maps().size_offsets;
+        offsets.update(&module.0.to_ne_bytes(), &offset.to_ne_bytes(), MapFlags::ANY).ok()
+    }
+
+    /// Records what a handle is, and tells the kernel. A thread may be waiting, so a failure is told too.
+    fn answer(&mut self, library: Option<&Library<'_>>, event: &types::handle_event) {
+        let (maps, id) = (self.bpf.maps(), event.ticket);
+        // A question is asked again if its answer is slow to come.
+        if matches!(maps.answers.lookup(&id.to_ne_bytes(), MapFlags::ANY), Ok(Some(_))) {
+            return;
+        }
+        let is_alive = || {
+            let question = maps.handles.lookup(bytes_of(&event.key), MapFlags::ANY).ok().flatten();
+            let question = question.and_then(|bytes| from_bytes::<types::question>(&bytes));
+            question.is_some_and(|question| question.ticket == id)
+        };
+        let library = library.filter(|_| is_alive());
+        // If the handle was freed meanwhile, what we read may be another object's.
+        let read = library.and_then(|it| self.read(it, &event.key)).filter(|_| is_alive());
+        let known = read.as_ref().map(|&(_, known)| known).unwrap_or_default();
+        maps.answers.update(&id.to_ne_bytes(), bytes_of(&known), MapFlags::ANY).ok();
+        if let Some((ticket, _)) = read {
+            if ticket.local_size.is_some() {
+                self.communicators.remember(id, known);
+            }
+            self.sink.lock().records().tickets.push(Ticket { id, ..ticket });
         }
     }
-    // If the handle was freed while we read it, what we read may be another object's.
-    let (map, key) = (&bpf.maps().handles, bytes_of(&event.key));
-    let current = map
-        .lookup(key, MapFlags::ANY)
-        .ok()
-        .flatten()
-        .and_then(|bytes| from_bytes::<types::handle>(&bytes));
-    current.filter(|current| current.ticket == event.ticket)?;
-    map.update(key, bytes_of(&known), MapFlags::EXIST).ok()?;
-    sink.lock().records().tickets.push(ticket);
-    Some(known)
+
+    fn read(
+        &mut self,
+        library: &Library<'_>,
+        key: &types::handle_key,
+    ) -> Option<(Ticket, types::handle)> {
+        let resolved =
+            types::handle { state: handle_state::HANDLE_RESOLVED.0, ..Default::default() };
+        match value_type(key.r#type) {
+            value_type::VALUE_NAMED => {
+                let mut accessors = self.sets.iter().filter_map(|set| set.name_accessor.as_deref());
+                let name = accessors.find_map(|accessor| library.name(accessor, key.handle))?;
+                Some((text_ticket(0, &name), resolved))
+            }
+            value_type::VALUE_DATATYPE => {
+                let (size, address) = library.datatype(key.handle)?;
+                let known = types::handle {
+                    size_address: address.unwrap_or(0),
+                    size: size.try_into().unwrap_or(0),
+                    ..resolved
+                };
+                Some((Ticket { size: Some(size), ..Ticket::default() }, known))
+            }
+            _ => library.communicator(key.handle, &mut self.layouts),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! For which files a launched process is paused, and how much of that a job may be made to bear.
 
+use bprof_binary::Binary;
 use bprof_recording::Nanos;
 use rustc_hash::FxHashMap;
 
@@ -16,7 +17,17 @@ pub(super) fn interest_of(set: &ProbeSet) -> interest {
     if set.pauses() { interest::INTEREST_PAUSE } else { interest::INTEREST_IF_PAUSED }
 }
 
+impl ProbeSet {
+    /// The interest of a file whose name none of `sets` has, by what it exports.
+    pub(crate) fn interest_by_exports(sets: &[Self], binary: &Binary) -> interest {
+        let symbols = binary.dynamic_symbols().unwrap_or_default();
+        let interests = sets.iter().filter(|set| set.is_exported_by(&symbols)).map(interest_of);
+        interests.max_by_key(|level| level.0).unwrap_or(interest::INTEREST_NONE)
+    }
+}
+
 /// How the names of the sets' libraries begin, or `None` if a file of any name may have a match.
+/// The prefix 0 stands for all other names.
 pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> {
     const LEN: usize = types::limits::LIBRARY_PREFIX_BYTES.0 as usize;
     let prefix = |pattern: String| {
@@ -35,6 +46,8 @@ pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> 
             }
         }
     }
+    let goes_by_exports = |set: &ProbeSet| set.pauses() && !set.exports.is_empty();
+    interests.extend(sets.iter().any(goes_by_exports).then_some((0, interest::INTEREST_ASK)));
     // Of two sets with one library, the one that pauses comes last and so counts.
     interests.sort_by_key(|(_, level)| level.0);
     Some(interests)

@@ -14,9 +14,10 @@ use super::value::{Items, Mistake, Reading, Values};
 use crate::{Error, Invoker};
 
 /// A name may stand for several files.
-const BUILT_IN: [(&str, &str); 7] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("mpi", include_str!("../../../../probes/mpi.toml")),
     ("openmp", include_str!("../../../../probes/openmp.toml")),
+    ("openmp", include_str!("../../../../probes/openmp-cray.toml")),
     ("gpu", include_str!("../../../../probes/hip.toml")),
     ("gpu", include_str!("../../../../probes/cuda.toml")),
     ("io", include_str!("../../../../probes/io.toml")),
@@ -268,7 +269,7 @@ impl ProbeSet {
     }
 
     /// Whether a file with these dynamic symbols is one of its libraries by what it exports.
-    pub(crate) fn is_exported_by(&self, symbols: &[Symbol]) -> bool {
+    pub(super) fn is_exported_by(&self, symbols: &[Symbol]) -> bool {
         let mut exports = symbols.iter().filter(|symbol| symbol.kind != SymbolKind::Import);
         !self.exports.is_empty() && exports.any(|symbol| self.exports.matches(&symbol.name))
     }

@@ -7,7 +7,7 @@ use bprof_recording::ValueNames;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::bpf::types::{self, operand_source, operand_width, value_type};
+use crate::bpf::types::{self, operand_source, operand_width, rank_range, value_type};
 
 const MAX_VALUES: usize = types::limits::MAX_VALUES.0 as usize;
 const MAX_ARGUMENTS: u8 = 32;
@@ -120,7 +120,8 @@ impl Reading {
 
     /// The numbers of the arguments that it needs from registers.
     pub(super) fn register_arguments(&self) -> impl Iterator<Item = usize> {
-        let operands = self.values().flat_map(|value| [value.operand, value.communicator]);
+        let operands =
+            self.values().flat_map(|value| [value.operand, value.communicator, value.datatypes]);
         let sources = operands
             .chain([self.program.items, self.program.items_if])
             .map(|operand| operand.source);
@@ -209,15 +210,28 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
         let mut value = types::value {
             operand: whole(operand_source::SOURCE_NONE),
             communicator: whole(operand_source::SOURCE_NONE),
+            datatypes: whole(operand_source::SOURCE_NONE),
             r#type: kind.0,
+            range: rank_range::RANGE_PEERS,
         };
         if matches!(word, "caller" | "stack" | "freed_all") {
             value.operand = whole(operand_source::SOURCE_RETURN_ADDRESS);
         } else if !self.takes("unknown") {
             value.operand = self.operand()?;
         }
+        if word == "sum" && self.takes("times") {
+            self.expect("datatype")?;
+            value.datatypes = self.operand()?;
+        }
         if matches!(word, "sum" | "own") {
             self.expect("over")?;
+            let ranges = [
+                ("local", rank_range::RANGE_LOCAL),
+                ("remote", rank_range::RANGE_REMOTE),
+                ("neighbours", rank_range::RANGE_NEIGHBOURS),
+            ];
+            let range = ranges.into_iter().find(|(name, _)| word == "sum" && self.takes(name));
+            value.range = range.map_or(value.range, |(_, range)| range);
             value.communicator = self.operand()?;
         }
         self.words.next().map_or(Ok(value), |extra| Err(format!("`{extra}` is one word too many")))

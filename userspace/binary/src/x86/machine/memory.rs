@@ -6,7 +6,7 @@ use super::Process;
 
 const PAGE: u64 = 4096;
 const MAX_PAGES: usize = 1 << 14;
-const MAX_WORDS_LISTED: usize = 64;
+const MAX_READS_LISTED: usize = 256;
 
 /// No process has an address this high.
 pub(super) const PRIVATE: u64 = 1 << 62;
@@ -20,13 +20,18 @@ pub(super) struct Memory<'a> {
     process: &'a dyn Process,
     pages: FxHashMap<u64, Vec<u8>>,
     heap_end: u64,
-    pub(super) words_read: Vec<u64>,
+    /// Their addresses and sizes.
+    pub(super) integers_read: Vec<(u64, usize)>,
 }
 
 impl<'a> Memory<'a> {
     pub(super) fn new(process: &'a dyn Process) -> Self {
-        let mut memory =
-            Self { process, pages: FxHashMap::default(), heap_end: HEAP, words_read: Vec::new() };
+        let mut memory = Self {
+            process,
+            pages: FxHashMap::default(),
+            heap_end: HEAP,
+            integers_read: Vec::new(),
+        };
         // The ABI has a thread's control block begin with its own address.
         memory.store(THREAD_POINTER, 8, THREAD_POINTER.into());
         memory
@@ -38,8 +43,11 @@ impl<'a> Memory<'a> {
     }
 
     pub(super) fn load(&mut self, address: u64, bytes: usize) -> Option<u128> {
-        if bytes == 8 && address < PRIVATE && self.words_read.len() < MAX_WORDS_LISTED {
-            self.words_read.push(address);
+        if matches!(bytes, 4 | 8)
+            && address < PRIVATE
+            && self.integers_read.len() < MAX_READS_LISTED
+        {
+            self.integers_read.push((address, bytes));
         }
         let mut value = [0; 16];
         self.each_part(address, value.get_mut(..bytes)?, |memory, part| {

@@ -98,9 +98,10 @@ impl<'a> Machine<'a> {
         self.memory.store(address, bytes, value.into())
     }
 
-    /// The first addresses from which whole words of the process's memory were read.
-    pub fn words_read(&self) -> &[u64] {
-        &self.memory.words_read
+    /// The first addresses at which integers of 4 or 8 `bytes` were read from the process's memory.
+    pub fn integers_read(&self, bytes: usize) -> Vec<u64> {
+        let reads = self.memory.integers_read.iter().filter(|&&(_, size)| size == bytes);
+        reads.map(|&(address, _)| address).collect()
     }
 
     fn fetch(&mut self) -> Option<Instruction> {
