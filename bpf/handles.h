@@ -199,9 +199,9 @@ static __always_inline void await_last_answer(struct thread *thread)
 /* A freed handle is reused at once, so the size is read on every call. */
 static __always_inline s64 datatype_size(struct thread *thread, u64 handle, enum operand_width width)
 {
-	u64 *offset = bpf_map_lookup_elem(&size_offsets, &thread->file), size;
+	u32 file = thread->file, ticket; /* Older kernels take no key from a function's argument. */
+	u64 *offset = bpf_map_lookup_elem(&size_offsets, &file), size;
 	struct handle *answer;
-	u32 ticket;
 
 	/* The MPICH ABI puts a predefined type's size in its handle. */
 	if (width == WIDTH_UINT && handle >> 24 == 0x4c)
