@@ -73,6 +73,22 @@ async function flame(page, name) {
   return seen;
 }
 
+/** One MPI world, in the heat map and the flame graph. */
+async function worlds(page, world) {
+  const seen = { overview: await page.locator("main").textContent() };
+  await open(page, "MPI");
+  await page.getByRole("combobox", { name: "World" }).selectOption(`World ${world}`);
+  const { width, height } = await page.locator("canvas").boundingBox();
+  await page.locator("canvas").hover({ position: { x: 0.75 * width, y: 0.25 * height } });
+  seen.pair = await page.locator(".readout").textContent();
+  seen.calls = await page.getByRole("region", { name: "MPI calls" }).textContent();
+  await open(page, "Flame graph");
+  await page.getByRole("searchbox", { name: "Worlds" }).fill(world);
+  const [, value, unit] = /([\d.]+) (m?s): all/.exec((await frames(page))[0].title);
+  seen.flame_s = unit === "s" ? Number(value) : value / 1000;
+  return seen;
+}
+
 async function themes(page) {
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const seen = [await background()];
@@ -113,4 +129,4 @@ async function picture(page, path) {
   return 1;
 }
 
-module.exports = { tour, functions, flame, themes, timing, screenshots, picture };
+module.exports = { tour, functions, flame, worlds, themes, timing, screenshots, picture };
