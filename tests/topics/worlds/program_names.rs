@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
-use bprof_harness::{NO_FILES, Profile, View, build, command, run};
+use bprof_harness::{NO_FILES, Profile, View, build, run};
 
 use crate::{profile, ready};
 
@@ -48,14 +49,15 @@ fn a_script_has_the_name_of_what_works_in_it() {
         fs::write(&source, format!("#!/usr/bin/env bash\n{body}\n")).unwrap();
         fs::set_permissions(&source, fs::Permissions::from_mode(0o755)).unwrap();
         // A file that this process has had open for writing may be busy in another thread's child.
-        run(command(&["cp", "source", "job.sh"]).current_dir(profile.scratch())).succeeded();
+        run(Command::new("cp").args(["source", "job.sh"]).current_dir(profile.scratch()))
+            .succeeded();
         assert_eq!(launched(&profile, "./job.sh", "job.sh"), name);
     }
 }
 
 #[test]
 fn an_attach_has_the_programs_name_whatever_it_calls_itself() {
-    let (profile, process) = (profile(), ready(&mut command(&[&program(), "60"])));
+    let (profile, process) = (profile(), ready(Command::new(program()).arg("60")));
     profile.attach(&format!("{NO_FILES} -d 0.3"), process.pid()).finish().succeeded();
     assert_eq!(profile.summary()["program"], NAME);
     assert_eq!(profile.view("tree").rows[0]["name"], NAME);

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bprof_recording::Job;
+
 use crate::{Run, World};
 
 /// Several times the largest machine. A list comes from a job's environment, which its user can set.
 const MAX_HOSTS: usize = 1 << 16;
+const MAX_COMPONENTS: usize = 16;
 const MAX_LISTED: usize = 20;
 
 /// The names that a list of Slurm's, such as `n[01-03,7],login`, stands for, unless it is malformed or too long.
@@ -50,6 +53,12 @@ pub(crate) fn notes(run: &Run) -> Vec<String> {
     worlds(run).into_iter().chain(missing).chain(clocks(run)).collect()
 }
 
+/// Each once. The agent's parts of two jobs on one host are two entries of [`Run::nodes`].
+pub(crate) fn hosts(run: &Run) -> Vec<String> {
+    let (hosts, mut seen) = (run.nodes.iter().map(|node| &node.header.host), BTreeSet::new());
+    hosts.filter(|&host| seen.insert(host)).cloned().collect()
+}
+
 fn worlds(run: &Run) -> Option<String> {
     (run.world_count > 1 && run.filter.worlds.len() != 1).then(|| {
         format!(
@@ -59,6 +68,11 @@ fn worlds(run: &Run) -> Option<String> {
     })
 }
 
+/// The id that all components of a heterogeneous job share, or that of any other job.
+pub(crate) fn whole_job(job: &Job) -> &str {
+    if job.leader.is_empty() { &job.id } else { &job.leader }
+}
+
 fn missing_nodes(run: &Run) -> Option<String> {
     let jobs = || {
         run.processes
@@ -66,18 +80,22 @@ fn missing_nodes(run: &Run) -> Option<String> {
             .filter_map(|process| process.record.job.as_ref())
             .filter(|job| !job.nodes.is_empty())
     };
-    let job = jobs().next().filter(|first| jobs().all(|job| job.id == first.id))?;
+    let id = jobs().next().map(whole_job).filter(|&id| jobs().all(|job| whole_job(job) == id))?;
+    // Each component of a heterogeneous job has nodes of its own.
+    let components: BTreeMap<_, _> = jobs().rev().map(|job| (&job.id, &job.nodes)).collect();
     let own = run.nodes.iter().flat_map(|node| {
         [node.header.node.as_str(), node.header.host.split('.').next().unwrap_or_default()]
     });
     let present: BTreeSet<_> = own.chain(jobs().map(|job| job.node.as_str())).collect();
-    let all = expand_hosts(&job.nodes)?;
+    let lists = components.into_values().take(MAX_COMPONENTS).map(|list| expand_hosts(list));
+    let mut all = lists.collect::<Option<Vec<_>>>()?.concat();
+    let mut seen = BTreeSet::new();
+    all.retain(|host| seen.insert(host.clone()));
     let missing: Vec<_> =
         all.iter().filter(|host| !present.contains(host.as_str())).cloned().collect();
     (!missing.is_empty()).then(|| {
         format!(
-            "Job {} has {} nodes, and there is no recording of {}.",
-            job.id,
+            "Job {id} has {} nodes, and there is no recording of {}.",
             all.len(),
             listed(&missing)
         )
@@ -87,7 +105,8 @@ fn missing_nodes(run: &Run) -> Option<String> {
 fn missing_ranks(run: &Run) -> Vec<String> {
     const MAX_NOTES: usize = 3;
     let mut worlds = BTreeMap::<_, BTreeSet<_>>::new();
-    for process in run.processes.iter().filter(|_| run.nodes.len() > 1) {
+    let has_hosts = hosts(run).len() > 1;
+    for process in run.processes.iter().filter(|_| has_hosts) {
         if let Some((rank, size)) = process.record.rank.zip(process.record.world_size) {
             worlds.entry((process.world, size)).or_default().extend((rank < size).then_some(rank));
         }
@@ -128,10 +147,8 @@ fn listed(names: &[String]) -> String {
 }
 
 fn clocks(run: &Run) -> Option<String> {
-    let clocks: Option<Vec<_>> = run
-        .nodes
-        .get(1)
-        .map(|_| run.nodes.iter().map(|node| node.header.clock.as_ref()).collect())?;
+    hosts(run).get(1)?;
+    let clocks: Option<Vec<_>> = run.nodes.iter().map(|node| node.header.clock.as_ref()).collect();
     let Some(mut clocks) =
         clocks.filter(|clocks| clocks.iter().all(|clock| clock.reference == clocks[0].reference))
     else {

@@ -163,14 +163,16 @@ impl<'a> Times<'a> {
         let mut teams = Teams { world, teams: working.collect(), elapsed: 0.0 };
         let has_ranks = teams.teams.iter().any(|team| team.rank.is_some());
         teams.teams.retain(|team| team.rank.is_some() == has_ranks);
-        let Range { start, end } = life_of(teams.members());
+        let life = life_of(teams.members());
         let loading = teams
             .teams
             .iter()
             .map(|team| loading[team.members[0].thread])
             .reduce(f64::min)
             .unwrap_or_default();
-        teams.elapsed = (end.since(start).seconds() - loading).max(0.0);
+        teams.elapsed =
+            (life.end.since(life.start).seconds() - loading - run.unrecorded_within(&life))
+                .max(0.0);
         teams
     }
 }

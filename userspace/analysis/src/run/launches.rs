@@ -10,6 +10,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Run, World};
+use crate::nodes::whole_job;
 
 /// Of the incomplete worlds with one name and size, a group is tried with this many of the latest.
 const MAX_CANDIDATES: usize = 256;
@@ -131,7 +132,7 @@ impl<'a> Family<'a> {
         for &first in firsts {
             let (process, life) = (&self.run.processes[first], &self.lives[first]);
             let (record, job) = (&process.record, process.record.job.as_ref());
-            let job_id = job.filter(|_| record.launch.is_empty()).map(|job| job.id.as_str());
+            let job_id = job.filter(|_| record.launch.is_empty()).map(whole_job);
             let (launch, rank) =
                 ((record.launch.as_str(), job_id, record.world_size), record.rank.unwrap_or(0));
             let holder = holders.entry((process.node, launch, rank)).or_insert(first);

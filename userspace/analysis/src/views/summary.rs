@@ -9,7 +9,7 @@ use super::{Table, Traced, categories, findings, functions};
 use crate::run::{Process, Thread};
 use crate::statistics::percent;
 use crate::teams::{Team, Teams, WORKING_SHARE};
-use crate::{Error, Run, notes};
+use crate::{Error, Run, nodes, notes};
 
 /// The run as a whole.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -131,7 +131,7 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
         shed_probes: notes::shed(run).into_keys().map(String::from).collect(),
         label: label_of(run, &teams),
         program: busiest_program(run),
-        hosts: run.nodes.iter().map(|node| node.header.host.clone()).collect(),
+        hosts: nodes::hosts(run),
         ranks: ranks_of_worlds(run).iter().sum(),
         worlds: run.worlds().len(),
         launchers: notes::launchers(run),
@@ -139,8 +139,10 @@ pub fn of(traced: &Traced<'_>) -> Result<Table<Row>, Error> {
         unsampled_s: Nanos(run.unsampled_ns()).seconds(),
         off_cpu_s: run.nodes.iter().all(|node| node.header.has_waits).then_some(waited),
         thread_s: threads()
-            .map(|thread| run.life_of(thread))
-            .map(|life| life.end.since(life.start).seconds())
+            .map(|thread| (run.life_of(thread), run.node_of(thread)))
+            .map(|(life, node)| {
+                life.end.since(life.start).seconds() - node.unrecorded_within(&life)
+            })
             .sum(),
         probe_cost_s: threads()
             .map(|thread| Nanos(run.threads[thread].probe_cost_ns).seconds())

@@ -46,7 +46,11 @@ pub fn compute(run: &Run) -> Table<Row> {
             program: summary::busiest_of(processes, &busy),
             ranks: processes.chunk_by(|a, b| a.record.rank == b.record.rank).count(),
             size: first.record.world_size,
-            nodes: processes.iter().map(|process| process.node).collect::<BTreeSet<_>>().len(),
+            nodes: processes
+                .iter()
+                .map(|process| &run.header(process.node).host)
+                .collect::<BTreeSet<_>>()
+                .len(),
             start_s: lives().map(|life| life.start).min()?.seconds(),
             end_s: lives().map(|life| life.end).max()?.seconds(),
             cpu_s: Nanos(threads().map(|&thread| busy[thread]).sum()).seconds(),
