@@ -131,6 +131,11 @@ fn launches_that_follow_each_other_are_told_apart_in_every_view_and_export() {
     );
     let folded = fs::read_to_string(exported("folded", "folded")).unwrap();
     assert_contains(&folded, &["[world 0];_start", "[world 2];_start"]);
+    for (flags, steps) in [("--world 1", "5"), ("--world 2", "7")] {
+        let metadata = fs::read(exported(&format!("metadata {flags}"), steps)).unwrap();
+        let metadata: Value = serde_json::from_slice(&metadata).unwrap();
+        assert_eq!(metadata["omnitrace"]["metadata"]["info"]["COMMAND"][1], steps);
+    }
     let page = browse(&exported("html", "page.html"), &["worlds", "1"]);
     assert_contains(text(&page, "overview"), &["MPI worlds"]);
     assert_contains(text(&page, "pair"), &["From rank 0 to rank 1: 20 B"]);
@@ -169,6 +174,15 @@ fn wrapper_scripts_and_children_of_ranks_make_no_new_world() {
             forget_launches(&profile.recording());
         }
     }
+}
+
+#[test]
+fn a_wrapper_that_states_its_rank_in_another_variable_makes_no_new_world() {
+    let profile = profile();
+    let task = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=$rank";
+    let wrapper = "export PMI_RANK=$SLURM_PROCID; sleep 0.01; sleep 0.01; true";
+    script(&profile, &format!("for rank in 0 1; do {task} sh -c '{wrapper}' & done; wait"));
+    assert_eq!(cells([&profile.summary()], &["worlds", "ranks"]), json!([[1, 2]]));
 }
 
 /// With one rank of each and no launcher, only the names of the launches tell them apart.

@@ -1,6 +1,6 @@
 //! The threads that do a job's work, and what each spent its time on.
 
-mod succession;
+pub(crate) mod succession;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -99,6 +99,7 @@ impl<'a> Times<'a> {
                 _ => member.useful += seconds,
             }
         }
+        crate::openmp::fold_helpers(run, &mut all);
         Self { run, all, loading }
     }
 

@@ -28,7 +28,7 @@ pub struct Process {
     /// Whether it only starts the job, as mpirun does.
     #[prost(bool, tag = "7")]
     pub is_launcher: bool,
-    /// Whether it stands for the run, as the first process and the lowest rank so far do.
+    /// Whether it stands for the run, as the first process and the lowest rank so far of each launch do.
     #[prost(bool, tag = "8")]
     pub is_principal: bool,
     /// As `NAME=value`: a principal's variables, and another's OpenMP and GPU variables.

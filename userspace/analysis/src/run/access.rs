@@ -1,5 +1,8 @@
 //! What file formats that have tables of their own need of a run.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use bprof_recording::{self as recording, Header, MemoryMap};
 
 use super::{Location, Module, Run};
@@ -90,11 +93,16 @@ impl Run {
         &self.nodes[node].header
     }
 
-    /// The process that stands for the run, and its mappings: the lowest rank, or else the first process.
+    /// The process that stands for the run, and its mappings: the lowest rank of the selected world
+    /// with the most CPU time, or else the first process.
     pub fn principal(&self) -> Option<(&recording::Process, &[MemoryMap])> {
+        let mut busy: BTreeMap<_, _> = self.worlds().into_iter().map(|world| (world, 0)).collect();
+        for samples in &self.samples {
+            busy.entry(self.process_of(samples.thread).world).and_modify(|ns| *ns += samples.ns);
+        }
         let principals = self.processes.iter().filter(|process| process.record.is_principal);
         let principal = principals.min_by_key(|process| {
-            (process.record.rank.is_none(), process.record.rank, process.world)
+            (process.record.rank.is_none(), Reverse(busy.get(&process.world)), process.order())
         });
         principal
             .or(self.processes.first())

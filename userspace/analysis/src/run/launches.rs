@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use bprof_recording::Process;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Run, World};
@@ -96,18 +97,21 @@ impl<'a> Family<'a> {
 
     /// For each process with a rank, the ancestor that it inherited the rank from, or else itself.
     fn first_processes(&self) -> Vec<Option<usize>> {
-        let identity = |process: usize| {
-            let record = &self.run.processes[process].record;
-            (record.rank, record.world_size, &record.launch)
+        let record = |process: usize| &self.run.processes[process].record;
+        // A wrapper may set another launcher's variable to the rank, and say nothing more.
+        let inherits = |child: &Process, parent: &Process| {
+            child.rank == parent.rank
+                && (child.world_size.is_none() || child.world_size == parent.world_size)
+                && (child.launch.is_empty() || child.launch == parent.launch)
         };
         let mut firsts = vec![None; self.parents.len()];
-        for process in (0..firsts.len()).filter(|&process| identity(process).0.is_some()) {
+        for process in (0..firsts.len()).filter(|&process| record(process).rank.is_some()) {
             let (mut line, mut at) = (Vec::new(), process);
             // Each is marked on the way up, so the walk ends even if the pids form a circle.
             while firsts[at].is_none() {
                 firsts[at] = Some(at);
                 line.push(at);
-                at = self.parents[at].filter(|&up| identity(up) == identity(at)).unwrap_or(at);
+                at = self.parents[at].filter(|&up| inherits(record(at), record(up))).unwrap_or(at);
             }
             let first = firsts[at];
             line.into_iter().for_each(|process| firsts[process] = first);

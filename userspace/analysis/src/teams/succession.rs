@@ -11,7 +11,7 @@ const MAX_OVERLAP_NS: u64 = 1_000_000;
 
 /// Adds each of `items` to the first one before it that has ended. What is left is as many as were
 /// ever alive at once, in the order of their starts.
-pub(super) fn join<T>(
+pub(crate) fn join<T>(
     mut items: Vec<T>,
     life: impl Fn(&T) -> Range<Nanos>,
     add: impl Fn(&mut T, T),

@@ -60,7 +60,7 @@ impl Totals {
     pub(super) fn add(&mut self, call: &Completed<'_>) {
         self.0.resize(self.0.len().max(call.path + 1), Default::default());
         let (times, partial) = &mut self.0[call.path];
-        times.add(call.seconds());
+        times.add_part(call.seconds(), call.earlier, call.is_continued);
         *partial += u64::from(call.is_partial);
     }
 
@@ -107,7 +107,7 @@ fn table(run: &Run, named: &Paths, totals: &Totals) -> Table<Row> {
             (thread.is_selected && !life.is_empty()).then(|| life.end.since(life.start).seconds());
         let (times, partial) =
             node.map_or((lifetime.into_iter().collect(), 0), |path| totals.of(path));
-        if times.count == 0 {
+        if times.count == 0 && times.sum == 0.0 {
             continue;
         }
         let below_s: f64 = below.iter().map(|&child| totals.of(child).0.sum).sum();

@@ -6,6 +6,7 @@ mod rank;
 use std::ffi::OsString;
 
 use bprof_recording::Process;
+use rustc_hash::FxHashMap;
 
 use super::job::Jobs;
 use crate::{KnownSecrets, proc, redact_arguments, redact_variable};
@@ -31,20 +32,29 @@ const LAUNCHERS: &[&str] = &[
 ];
 
 const MAX_ARGUMENTS: usize = 256;
+/// Later launches get no principal, whose environment and mappings take room.
+const MAX_LAUNCHES: usize = 256;
 
 /// Describes processes. The first one is a principal of the run, and so is each rank that is the
-/// lowest so far. Ranks start in any order, and the lowest of all must be among the principals.
+/// lowest of its launch so far. Ranks start in any order, and the lowest of all must be among the principals.
 pub(crate) struct Describer {
     redact: bool,
     first: Option<u32>,
-    /// The lowest rank so far, and the id of the first process that had it.
-    lowest_rank: Option<(u32, u32)>,
+    /// For each launch, the lowest rank so far, and the id of the first process that had it.
+    lowest_ranks: FxHashMap<String, (u32, u32)>,
+    max_launches: usize,
     jobs: Jobs,
 }
 
 impl Describer {
     pub(crate) fn new(redact: bool) -> Self {
-        Self { redact, first: None, lowest_rank: None, jobs: Jobs::default() }
+        Self {
+            redact,
+            first: None,
+            lowest_ranks: FxHashMap::default(),
+            max_launches: MAX_LAUNCHES,
+            jobs: Jobs::default(),
+        }
     }
 
     /// One for which no process is a principal.
@@ -53,7 +63,7 @@ impl Describer {
     }
 
     pub(crate) fn without_principals(self) -> Self {
-        Self { first: Some(u32::MAX), lowest_rank: Some((0, u32::MAX)), ..self }
+        Self { first: Some(u32::MAX), max_launches: 0, ..self }
     }
 
     /// Fills in what `/proc` says about `process`.
@@ -76,12 +86,26 @@ impl Describer {
 
     /// Makes the record with id `new` a principal wherever the one with id `old` was.
     pub(crate) fn replace_principal(&mut self, old: u32, new: u32) {
-        for principal in self.first.iter_mut().chain(self.lowest_rank.iter_mut().map(|(_, id)| id))
+        for principal in
+            self.first.iter_mut().chain(self.lowest_ranks.values_mut().map(|(_, id)| id))
         {
             if *principal == old {
                 *principal = new;
             }
         }
+    }
+
+    fn is_lowest_rank(&mut self, process: &Process) -> bool {
+        let has_room = self.lowest_ranks.len() < self.max_launches
+            || self.lowest_ranks.contains_key(&process.launch);
+        let Some(own) = process.rank.filter(|_| has_room).map(|rank| (rank, process.id)) else {
+            return false;
+        };
+        let lowest = self.lowest_ranks.entry(process.launch.clone()).or_insert(own);
+        if own.0 < lowest.0 {
+            *lowest = own;
+        }
+        *lowest == own
     }
 
     /// Finds the job and the user's name of `process` again.
@@ -100,13 +124,8 @@ impl Describer {
         identify(process, task_name, arguments);
         self.jobs.identify(process, environment);
         rank::identify(process, arguments, environment);
-        if let Some(rank) = process.rank
-            && self.lowest_rank.is_none_or(|(lowest, _)| rank < lowest)
-        {
-            self.lowest_rank = Some((rank, process.id));
-        }
-        process.is_principal = *self.first.get_or_insert(process.id) == process.id
-            || process.rank.is_some_and(|rank| self.lowest_rank == Some((rank, process.id)));
+        let is_lowest = self.is_lowest_rank(process);
+        process.is_principal = *self.first.get_or_insert(process.id) == process.id || is_lowest;
         let entries = environment.iter().map(|entry| entry.to_string_lossy());
         let kept = entries.filter(|entry| process.is_principal || is_runtime_variable(entry));
         let hidden = kept.map(|entry| match entry.split_once('=').filter(|_| self.redact) {
