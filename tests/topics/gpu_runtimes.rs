@@ -32,6 +32,7 @@ fn assert_failed_as_printed(gpu: &View, printed: &str) {
         let row = gpu.rows.iter().find(is_it).unwrap_or_else(|| panic!("no {name}\n{}", gpu.notes));
         assert_eq!(row["errors"].to_string(), format!("[{error}]"), "{name}");
         assert_eq!((&row["failed"], &row["device_s"]), (&row["count"], &Value::Null), "{name}");
+        assert!(row["requested_bytes"].is_null() || row["bytes"] == 0, "{row}");
     }
 }
 
@@ -70,12 +71,12 @@ fn check_hip(program: &mut Command, version: &str) {
         "hipMemset3D 24 memset",
         "hipMemsetD32 100 memset",
     ];
-    assert_eq!(rows(&gpu, "copy", "name bytes direction"), copies);
+    assert_eq!(rows(&gpu, "copy", "name requested_bytes direction"), copies);
     assert_eq!(
         rows(&gpu, "sync", "name"),
         ["hipDeviceSynchronize", "hipEventSynchronize", "hipStreamSynchronize"]
     );
-    assert_eq!(gpu.row("name", "hipMalloc")["bytes"], 1 << 20);
+    assert_eq!(gpu.row("name", "hipMalloc")["requested_bytes"], 1 << 20);
     let launched = frame_names(gpu.row("call", "hipLaunchKernel"));
     assert!(launched.ends_with(&["main", "launches()", "hipLaunchKernel"]), "{launched:?}");
     assert_contains(&gpu.notes, &["no GPU counters"]);
@@ -115,12 +116,15 @@ fn cuda_with_a_shared_and_a_static_runtime() {
     let folders = ["cuda/cuda-compat", "wheels/nvidia/nvtx/lib", "wheels/nvidia/cuda_runtime/lib"]
         .map(package);
     let libraries = folders.map(|folder| format!("-L{folder} -Wl,-rpath,{folder}")).join(" ");
+    let headers = package("wheels/nvidia/nvtx/include");
     for runtime in
         ["-l:libcudart.so.12".into(), package("cuda/targets/x86_64-linux/lib/libcudart_static.a")]
     {
         let program = build(
             "cuda_calls",
-            &format!("g++ -O2 cuda_calls.cpp {libraries} {runtime} -lcuda -l:libnvToolsExt.so.1"),
+            &format!(
+                "g++ -O2 -I{headers} cuda_calls.cpp {libraries} {runtime} -lcuda -l:libnvToolsExt.so.1"
+            ),
         );
         let profile = profile();
         let printed = profile.launch("", &[program]).stdout;
@@ -135,16 +139,19 @@ fn cuda_with_a_shared_and_a_static_runtime() {
         ];
         assert_eq!(rows(&gpu, "kernel", "name count grid block shared_bytes"), kernels);
         let copies = [
+            "cuMemcpyBatchAsync_v2 123 null",
             "cuMemcpyHtoDAsync_v2 1002 host to device",
             "cuMemsetD16_v2 50 memset",
             "cudaMemcpy 1001 host to device",
+            "cudaMemcpy3DPeer 6000 device to device",
+            "cudaMemcpyToArray 1003 host to device",
             "cudaMemset2DAsync 150 memset",
         ];
-        assert_eq!(rows(&gpu, "copy", "name bytes direction"), copies);
+        assert_eq!(rows(&gpu, "copy", "name requested_bytes direction"), copies);
         let tree = profile.view("tree");
-        let depths = ["launches", "cudaLaunchKernel", "cudaMemcpy"]
+        let depths = ["launches", "cudaLaunchKernel", "cudaMemcpy", "copies", "whole run"]
             .map(|name| &tree.row("name", name)["depth"]);
-        assert_eq!(depths, [1, 2, 1]);
+        assert_eq!(depths, [1, 2, 2, 1, 1]);
     }
 }
 

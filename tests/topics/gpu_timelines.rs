@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use bprof_harness::{Profile, Running, frame_names, gpu_stand_in, number, run, text};
+use bprof_harness::{NO_FILES, Profile, Running, frame_names, gpu_stand_in, number, run, text};
 use serde_json::{Value, json};
 
 use crate::{assert_contains, assert_near, count, profile};
@@ -74,6 +74,55 @@ fn every_estimate_contains_the_truth_and_ends_at_the_first_proof() {
         &["estimated", "not durations", "No synchronization was seen for 1 "],
     );
     assert_contains(&profile.report("--view gpu").stdout, &["≤ estimated", "10×20×30"]);
+}
+
+#[test]
+fn an_empty_copy_proves_nothing_and_a_free_proves_its_own_device_done() {
+    let profile = profile();
+    let printed = profile.launch(NO_FILES, &[&gpu_stand_in(), "proofs"]).stdout;
+    let [(first, ..), (elsewhere, ..)] = &with_truth(&profile, &printed)[..] else { panic!() };
+    assert!(number(first, "end_s") < number(elsewhere, "end_s"), "{first}");
+    assert!(!profile.view("gpu").notes.contains("No synchronization"));
+}
+
+#[test]
+fn only_copies_that_ran_have_bytes_and_rocm_7s_calls_have_theirs() {
+    let profile = profile();
+    let printed = profile.launch(NO_FILES, &[&gpu_stand_in(), "copies"]).stdout;
+    let works = with_truth(&profile, &printed);
+    assert!(works.iter().all(|(row, ..)| row["stream"] == works[0].0["stream"]));
+    let gpu = profile.view("gpu");
+    let sum = |key, name: &str| gpu.sum(key, |row| row["name"] == name);
+    let keys = ["count", "failed", "captured", "bytes", "requested_bytes"];
+    assert_eq!(keys.map(|key| sum(key, "hipMemcpyAsync")), [3.0, 1.0, 1.0, 1.0, 321.0]);
+    let copies = [
+        "hipMemcpyBatchAsync",
+        "hipMemcpy3DBatchAsync",
+        "hipMemcpy3DPeerAsync",
+        "hipMemsetD2D16Async",
+    ];
+    assert_eq!(copies.map(|name| sum("bytes", name)), [123.0, 234.0, 6000.0, 150.0]);
+    for kernel in ["first", "from_library"] {
+        let shape = ["grid", "block", "shared_bytes"].map(|key| &gpu.row("name", kernel)[key]);
+        assert_eq!(json!(shape), json!([[10, 20, 30], [64, 2, 1], 512]));
+    }
+}
+
+#[test]
+fn after_lost_calls_no_capture_stays_open_and_no_device_is_guessed() {
+    let profile = profile();
+    let flags = format!("{NO_FILES} --probes gpu --overhead off");
+    let mut job = Running::start(&mut profile.launcher(&flags, &[&gpu_stand_in(), "flood"]));
+    job.wait_for("ready");
+    job.signal(libc::SIGSTOP);
+    job.send("\n");
+    job.wait_for("flooded");
+    job.signal(libc::SIGCONT);
+    let printed = job.finish().succeeded().stdout;
+    assert!(number(&profile.summary(), "lost_events") > 0.0);
+    let works = with_truth(&profile, &printed);
+    let devices: Vec<_> = works.iter().map(|(row, ..)| [&row["name"], &row["device"]]).collect();
+    assert_eq!(json!(devices), json!([["elsewhere", 0], ["first", 0], ["second", null]]));
 }
 
 #[test]

@@ -21,6 +21,8 @@ __attribute__((noipa)) int hsa_amd_profiling_get_dispatch_time(long agent, struc
 
 #define LATENCY 1000000
 #define NOT_READY 600
+#define INVALID_DIRECTION 21
+#define FROM_POOL -1
 
 int hsa_amd_profiling_get_dispatch_time(long agent, struct work *signal, long *times);
 
@@ -120,6 +122,24 @@ API hipModuleGetFunction(struct kernel **kernel, void *module, const char *name)
 	return 0;
 }
 
+API hipLaunchKernelExC(const struct launch_configuration *configuration, const struct kernel *kernel, void **arguments)
+{
+	enqueue(resolve(configuration->stream), kernel->name, (long)arguments);
+	return 0;
+}
+
+API hipDrvLaunchKernelEx(const struct launch_configuration *configuration, struct kernel *kernel, void **arguments,
+			 void **extra)
+{
+	enqueue(resolve(configuration->stream), kernel->name, (long)arguments);
+	return 0;
+}
+
+API hipLibraryGetKernel(struct kernel **kernel, void *library, const char *name)
+{
+	return hipModuleGetFunction(kernel, library, name);
+}
+
 const char *hipKernelNameRef(struct kernel *kernel)
 {
 	return kernel->name;
@@ -131,28 +151,78 @@ API hipGraphLaunch(void *graph, void *stream)
 	return 0;
 }
 
-/* A byte takes a nanosecond. Only a copy to the host waits for its end. */
+/* A byte takes a nanosecond. Only a copy to the host waits for its end, and an empty one waits for nothing. */
 API hipMemcpy(void *to, void *from, size_t bytes, int kind)
 {
-	long earlier = enqueue(resolve(NULL), "hipMemcpy", bytes) - bytes;
+	long earlier;
 
+	if (!bytes)
+		return 0;
+	earlier = enqueue(resolve(NULL), "hipMemcpy", bytes) - bytes;
 	return kind == 3 ? 0 : wait_until(kind == 2 ? earlier + bytes : earlier, NULL);
 }
 
 API hipMemcpyAsync(void *to, void *from, size_t bytes, int kind, void *stream)
 {
+	if (kind > 4)
+		return INVALID_DIRECTION;
 	enqueue(resolve(stream), "hipMemcpyAsync", bytes);
 	return 0;
 }
 
+API hipMemcpyBatchAsync(void **to, void **from, size_t *sizes, size_t count, void *attributes, size_t *indices,
+			size_t attribute_count, size_t *failed, void *stream)
+{
+	for (size_t i = 0; i < count; i++)
+		enqueue(resolve(stream), "hipMemcpyBatchAsync", sizes[i]);
+	return 0;
+}
+
+API hipMemcpy3DBatchAsync(size_t count, struct batched_copy *copies, size_t *failed, unsigned long flags, void *stream)
+{
+	for (size_t i = 0; i < count; i++)
+		enqueue(resolve(stream), "hipMemcpy3DBatchAsync", copies[i].extent.width);
+	return 0;
+}
+
+API hipMemcpy3DPeerAsync(struct peer_copy *copy, void *stream)
+{
+	enqueue(resolve(stream), "hipMemcpy3DPeerAsync", copy->extent.width);
+	return 0;
+}
+
+API hipMemsetD2D16Async(void *to, size_t pitch, short value, size_t width, size_t height, void *stream)
+{
+	enqueue(resolve(stream), "hipMemsetD2D16Async", width);
+	return 0;
+}
+
+static int wait_for_device(int number)
+{
+	long end = 0;
+
+	for (int i = 0; i < stream_count; i++)
+		end = later(end, streams[i].device == number ? streams[i].free_at : 0);
+	return wait_until(end, NULL);
+}
+
+/* A block holds the number of its device. */
 API hipMalloc(void **pointer, size_t bytes)
 {
-	*pointer = malloc(1);
+	*(int *)(*pointer = malloc(sizeof(int))) = device;
+	return 0;
+}
+
+API hipMallocAsync(void **pointer, size_t bytes, void *stream)
+{
+	*(int *)(*pointer = malloc(sizeof(int))) = FROM_POOL;
 	return 0;
 }
 
 API hipFree(void *pointer)
 {
+	if (pointer && *(int *)pointer != FROM_POOL)
+		wait_for_device(*(int *)pointer);
 	free(pointer);
 	return 0;
 }
@@ -221,11 +291,7 @@ API hipStreamQuery(void *stream)
 
 API hipDeviceSynchronize(void)
 {
-	long end = 0;
-
-	for (int i = 0; i < stream_count; i++)
-		end = later(end, streams[i].device == device ? streams[i].free_at : 0);
-	return wait_until(end, NULL);
+	return wait_for_device(device);
 }
 
 static long ranges;

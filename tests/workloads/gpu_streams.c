@@ -91,6 +91,50 @@ static FRAME void steps(void)
 	roctxRangeStop(whole);
 }
 
+/* Only the last hipFree waits for the first kernel, and none waits for the second. */
+static FRAME void false_proofs(void)
+{
+	void *own, *pooled, *remote;
+
+	hipMalloc(&own, 1);
+	hipMallocAsync(&pooled, 1, a);
+	hipSetDevice(1);
+	hipMalloc(&remote, 1);
+	hipSetDevice(0);
+	launch(&first, NULL, 200);
+	hipMemcpy(NULL, NULL, 0, 1);
+	hipMemcpy(NULL, NULL, 0, 2);
+	hipFree(NULL);
+	hipFree(pooled);
+	hipFree(remote);
+	hipSetDevice(1);
+	launch(&elsewhere, NULL, 400);
+	hipFree(own);
+	hipDeviceSynchronize();
+}
+
+static FRAME void copies_and_newer_calls(void)
+{
+	struct launch_configuration configuration = { grid, block, 512, a };
+	struct batched_copy batch[] = { { { 1 }, { 1 }, { 2, 3, 4 } }, { { 1 }, { 1 }, { 5, 6, 7 } } };
+	struct kernel *loaded;
+
+	hipMemcpyAsync(NULL, NULL, 1, 1, a);
+	hipMemcpyAsync(NULL, NULL, 20, 9, a);
+	hipStreamBeginCapture(b, 0);
+	hipMemcpyAsync(NULL, NULL, 300, 1, b);
+	hipStreamEndCapture(b, NULL);
+
+	hipLaunchKernelExC(&configuration, &first, (void **)MS);
+	hipLibraryGetKernel(&loaded, NULL, "from_library");
+	hipDrvLaunchKernelEx(&configuration, loaded, (void **)MS, NULL);
+	hipMemcpyBatchAsync(NULL, NULL, (size_t[]){ 100, 23 }, 2, NULL, NULL, 0, NULL, a);
+	hipMemcpy3DBatchAsync(2, batch, NULL, 0, a);
+	hipMemcpy3DPeerAsync(&(struct peer_copy){ .extent = { 10, 20, 30 } }, a);
+	hipMemsetD2D16Async(NULL, 64, 0, 25, 3, a);
+	hipStreamSynchronize(a);
+}
+
 /* The two have frames of one size, so their launches differ in one return address far up the stack. */
 static FRAME void from_left(void)
 {
@@ -107,6 +151,27 @@ static FRAME void await_profiler(void)
 	puts("ready");
 	fflush(stdout);
 	getchar();
+}
+
+/* The profiler is stopped during the flood, so that it misses the end of a capture and a change of device. */
+static FRAME void flood(void)
+{
+	hipSetDevice(0);
+	launch(&elsewhere, NULL, 0);
+	hipStreamBeginCapture(a, 0);
+	await_profiler();
+	for (int i = 0; i < 200000; i++)
+		hipStreamQuery(c);
+	hipStreamEndCapture(a, NULL);
+	hipSetDevice(1);
+	puts("flooded");
+	fflush(stdout);
+	getchar();
+	usleep(300000);
+	launch(&first, a, 5);
+	launch(&second, NULL, 5);
+	hipStreamSynchronize(a);
+	hipDeviceSynchronize();
 }
 
 static FRAME void timed(void)
@@ -154,6 +219,12 @@ int main(int argc, char **argv)
 		dependencies();
 	} else if (!strcmp(argv[1], "steps")) {
 		steps();
+	} else if (!strcmp(argv[1], "proofs")) {
+		false_proofs();
+	} else if (!strcmp(argv[1], "copies")) {
+		copies_and_newer_calls();
+	} else if (!strcmp(argv[1], "flood")) {
+		flood();
 	} else if (!strcmp(argv[1], "callers")) {
 		for (int i = 0; i < 100; i++, usleep(1000))
 			(i % 5 < 3 ? from_left : from_right)();

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Role;
 use super::queues::{Device, Mark, Name};
 use crate::Run;
-use crate::calls::Values;
+use crate::calls::{ProbeChange, Values};
 
 /// The values that stand for the two default streams, besides null.
 const LEGACY_STREAM: i64 = 1;
@@ -15,6 +15,7 @@ const PER_THREAD_STREAM: i64 = 2;
 /// One process.
 #[derive(Default)]
 pub(super) struct Host {
+    has_one_device: bool,
     /// Whether a thread may have chosen a device unseen.
     is_late: bool,
     /// When the probes that see that were shed.
@@ -24,13 +25,14 @@ pub(super) struct Host {
     contexts: FxHashMap<i64, i64>,
     /// Where each event was last recorded, and when that call returned.
     pub(super) events: FxHashMap<i64, (Mark, Nanos)>,
-    allocations: FxHashMap<i64, u64>,
+    /// The bytes at each pointer, and the device that freeing them may wait for.
+    allocations: FxHashMap<i64, (u64, Option<Device>)>,
     allocated: u64,
     pub(super) peak: u64,
 }
 
 impl Host {
-    pub(super) fn new(run: &Run, process: usize) -> Self {
+    pub(super) fn new(run: &Run, process: usize, shed: &[ProbeChange]) -> Self {
         let record = &run.processes[process].record;
         let has_one_device =
             record.environment.iter().filter_map(|entry| entry.split_once('=')).any(
@@ -41,20 +43,28 @@ impl Host {
                         && !list.contains(',')
                 },
             );
-        let notices = |kind| run.notices_of(process).filter(move |notice| notice.kind() == kind);
-        let sets_device = |name: &str| {
-            run.functions.iter().any(|function| {
-                function.name == name && Role::named(&function.role) == Role::SetDevice
-            })
-        };
+        let mut notices = run.notices_of(process);
+        let role = |function: usize| Role::named(&run.functions[function].role);
+        let mut shed = shed.iter().filter(|change| change.process == process);
         Self {
+            has_one_device,
             is_late: !has_one_device
-                && notices(NoticeKind::AttachedLate).any(|notice| notice.text == "gpu"),
-            blind_since: notices(NoticeKind::Shed)
-                .find(|notice| sets_device(&notice.text))
-                .map(|notice| Nanos(notice.time_ns)),
+                && notices.any(|it| it.kind() == NoticeKind::AttachedLate && it.text == "gpu"),
+            blind_since: shed
+                .find(|change| role(change.function) == Role::SetDevice)
+                .map(|change| change.time),
             ..Self::default()
         }
+    }
+
+    /// Forgets what the lost calls of `thread` may have changed.
+    pub(super) fn forget_after_loss(&mut self, thread: usize) {
+        if !self.has_one_device {
+            self.current.insert(thread, Device::OfThread(thread));
+        }
+        self.events.clear();
+        // Memory that was freed unseen must not add to a later peak.
+        (self.allocations, self.allocated) = Default::default();
     }
 
     /// Whether it can no longer be told which of several devices is current.
@@ -80,16 +90,18 @@ impl Host {
         self.contexts.extend(exit.number("context").zip(entry.number("device")));
     }
 
-    pub(super) fn allocate(&mut self, pointer: i64, bytes: u64) {
+    pub(super) fn allocate(&mut self, pointer: i64, bytes: u64, awaited: Option<Device>) {
         self.free(pointer);
-        self.allocations.insert(pointer, bytes);
+        self.allocations.insert(pointer, (bytes, awaited));
         self.allocated = self.allocated.saturating_add(bytes);
         self.peak = self.peak.max(self.allocated);
     }
 
-    pub(super) fn free(&mut self, pointer: i64) {
-        self.allocated =
-            self.allocated.saturating_sub(self.allocations.remove(&pointer).unwrap_or(0));
+    /// Gives the device that this may have waited for.
+    pub(super) fn free(&mut self, pointer: i64) -> Option<Device> {
+        let (bytes, awaited) = self.allocations.remove(&pointer)?;
+        self.allocated = self.allocated.saturating_sub(bytes);
+        awaited
     }
 
     fn stated_device(&self, values: &Values<'_>) -> Option<Device> {

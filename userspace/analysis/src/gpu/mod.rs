@@ -12,10 +12,10 @@ mod role;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use bprof_recording::Nanos;
+use bprof_recording::{Nanos, NoticeKind};
 use rustc_hash::FxHashMap;
 
-use crate::calls::{self, Completed, Values};
+use crate::calls::{self, Completed, ProbeChange, Values};
 use crate::statistics::{Bytes, CallTotals};
 use crate::{Error, Run};
 use host::Host;
@@ -84,7 +84,9 @@ pub(crate) struct Totals {
     pub(crate) failed: u64,
     pub(crate) errors: BTreeSet<i64>,
     pub(crate) captured: u64,
-    pub(crate) bytes: Option<Bytes>,
+    /// What the calls asked for, and the part of that which took effect.
+    pub(crate) requested_bytes: Option<Bytes>,
+    pub(crate) bytes: Bytes,
     pub(crate) stacks: BTreeMap<u32, u64>,
     pub(crate) allocates: bool,
 }
@@ -98,6 +100,7 @@ pub(crate) struct Ledger<'a> {
     index: FxHashMap<Operation<'a>, usize>,
     pub(crate) queues: Queues,
     hosts: BTreeMap<usize, Host>,
+    shed: Vec<ProbeChange>,
     names: Names,
     records: Vec<Record>,
     /// For each thread, the records that it has asked for since its last call, and when.
@@ -130,6 +133,7 @@ impl<'a> Ledger<'a> {
             index,
             queues,
             hosts,
+            shed: calls::probe_changes(run, NoticeKind::Shed),
             names,
             records,
             fetched,
@@ -141,6 +145,9 @@ impl<'a> Ledger<'a> {
     /// Takes in any call, selected or not. Gives the indices of the work that it submitted.
     pub(crate) fn add(&mut self, call: &Completed<'_>) -> Range<usize> {
         let first = self.queues.works.len();
+        if call.follows_loss {
+            self.forget_after_loss(call.thread);
+        }
         let Some(role) = self.roles[call.function] else { return first..first };
         let (entry, exit) = call.values(self.run);
         let error = if exit.has("error") { exit.number("error") } else { Some(0) };
@@ -171,7 +178,14 @@ impl<'a> Ledger<'a> {
             totals.allocates = role == Role::Allocate;
             stack.into_iter().for_each(|stack| *totals.stacks.entry(stack).or_default() += 1);
             if values.has("bytes") {
-                totals.bytes.get_or_insert_default().add(operation::bytes(values));
+                let bytes = operation::bytes(values);
+                totals.requested_bytes.get_or_insert_default().add(bytes);
+                totals.bytes.add(match error {
+                    Some(0) if !is_captured => bytes,
+                    None if !call.is_partial => None,
+                    // It has failed, has gone into a graph, or has yet to return.
+                    _ => Some(0),
+                });
             }
         }
         first..self.queues.works.len()
@@ -179,6 +193,16 @@ impl<'a> Ledger<'a> {
 
     /// Settles the times, once every call is in.
     pub(crate) fn finish(&mut self) {
+        let is_selected = |work: &Work| {
+            self.run.threads[work.thread].is_selected
+                && self.run.filter.window().contains(&work.launched)
+        };
+        // These were found to be captured only when their capture ended.
+        for work in self.queues.works.iter().filter(|work| !work.is_drawn() && is_selected(work)) {
+            let totals = &mut self.operations[work.operation].1;
+            totals.captured += u64::from(work.packet != Packet::Marker);
+            totals.bytes.known = totals.bytes.known.saturating_sub(work.bytes.unwrap_or(0));
+        }
         if !self.records.is_empty() {
             measured::apply(&mut self.queues, std::mem::take(&mut self.records));
         }
@@ -216,6 +240,15 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// The lost calls may have chosen a device, recorded an event anew or ended a capture.
+    fn forget_after_loss(&mut self, thread: usize) {
+        let process = self.run.threads[thread].process;
+        if let Some(host) = self.hosts.get_mut(&process) {
+            host.forget_after_loss(thread);
+            self.queues.forget_captures(process);
+        }
+    }
+
     fn operation(
         &mut self,
         call: &Completed<'_>,
@@ -247,7 +280,7 @@ impl<'a> Ledger<'a> {
     ) -> bool {
         let (run, thread, span) = (self.run, call.thread, call.start..call.end);
         let (process, queues) = (run.threads[thread].process, &mut self.queues);
-        let host = self.hosts.entry(process).or_insert_with(|| Host::new(run, process));
+        let host = self.hosts.entry(process).or_insert_with(|| Host::new(run, process, &self.shed));
         let device = host.device(thread, entry, call.start);
         let stream_of = |queues: &mut Queues| {
             queues.stream(process, host::stream_name(thread, device, entry), device)
@@ -271,6 +304,7 @@ impl<'a> Ledger<'a> {
             packet,
         };
         match role {
+            Role::Copy | Role::BlockingCopy | Role::Fill if operation::is_empty(entry) => {}
             Role::Launch
             | Role::LaunchGraph
             | Role::Copy
@@ -352,10 +386,16 @@ impl<'a> Ledger<'a> {
             Role::NameKernel => self.names.learn(run, process, entry, exit),
             Role::Allocate => {
                 let allocation = exit.number("pointer").zip(operation::bytes(entry));
-                allocation.into_iter().for_each(|(pointer, bytes)| host.allocate(pointer, bytes));
+                let awaited = Some(device).filter(|_| entry.number("from_pool") != Some(1));
+                if let Some((pointer, bytes)) = allocation.filter(|&(pointer, _)| pointer != 0) {
+                    host.allocate(pointer, bytes, awaited);
+                }
             }
             Role::Free => {
-                entry.number("pointer").into_iter().for_each(|pointer| host.free(pointer))
+                let awaited = entry.number("pointer").and_then(|pointer| host.free(pointer));
+                if let Some(device) = awaited.filter(|_| entry.number("waits") == Some(1)) {
+                    queues.prove_device(process, device, &span);
+                }
             }
             Role::Sync(_) | Role::Query(_) | Role::DeviceTime | Role::Other => {}
         }

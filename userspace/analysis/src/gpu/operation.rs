@@ -12,6 +12,9 @@ use crate::run::Node;
 /// What compilers put before a kernel's name, for the host function that launches it.
 const STUB: &str = "__device_stub__";
 
+/// The type of a batched copy's operand that is an array, in HIP and CUDA alike.
+const ARRAY_OPERAND: i64 = 2;
+
 pub(super) const HOST_TO_DEVICE: &str = "host to device";
 pub(super) const DEVICE_TO_HOST: &str = "device to host";
 
@@ -71,11 +74,17 @@ impl<'a> Operation<'a> {
 pub(super) fn bytes(values: &Values<'_>) -> Option<u64> {
     let has_array = ["from_array", "to_array"]
         .iter()
-        .any(|name| values.number(name).is_some_and(|array| array != 0));
+        .any(|name| values.number(name).is_some_and(|array| array != 0))
+        || ["from_type", "to_type"].iter().any(|name| values.number(name) == Some(ARRAY_OPERAND));
     let mut factors = ["rows", "layers", "element"].into_iter();
     factors.try_fold(values.size("bytes").filter(|_| !has_array)?, |bytes, name| {
         bytes.checked_mul(values.factor(name)?)
     })
+}
+
+/// Whether a copy or a memset has nothing to do. It then returns at once, and waits for nothing.
+pub(super) fn is_empty(values: &Values<'_>) -> bool {
+    ["bytes", "rows", "layers"].iter().any(|name| values.number(name) == Some(0))
 }
 
 /// The names of kernels, by process and handle.

@@ -150,7 +150,7 @@ impl Queues {
         }
     }
 
-    /// Ends a capture. If it began before the attach, what is pending was most likely captured.
+    /// Ends a capture. If its beginning was not seen, what is pending was most likely captured.
     pub(super) fn end_capture(&mut self, origin: usize) {
         if self.streams[origin].capture.is_none() {
             for (_, entry) in std::mem::take(&mut self.streams[origin].pending) {
@@ -161,6 +161,12 @@ impl Queues {
         }
         let members = self.streams.iter_mut().filter(|stream| stream.capture == Some(origin));
         members.for_each(|stream| stream.capture = None);
+    }
+
+    /// Makes the captures of a process ones whose beginning was not seen.
+    pub(super) fn forget_captures(&mut self, process: usize) {
+        let streams = self.streams.iter_mut().filter(|stream| stream.process == process);
+        streams.for_each(|stream| stream.capture = None);
     }
 
     fn busy_streams(&self, process: usize, select: impl Fn(&Stream) -> bool) -> Vec<usize> {

@@ -23,7 +23,7 @@ pub struct Row {
     pub count: u64,
     /// How many returned an error.
     pub failed: u64,
-    /// What they asked to copy, set or allocate.
+    /// What they copied, set or allocated. A call that failed or was captured did nothing.
     pub bytes: Option<u64>,
     /// The blocks in each direction.
     pub grid: Option<[u64; 3]>,
@@ -41,6 +41,8 @@ pub struct Row {
     pub errors: Vec<i64>,
     /// How many went into a graph during stream capture, and so did not run.
     pub captured: u64,
+    /// What they asked to copy, set or allocate, whether or not they did.
+    pub requested_bytes: Option<u64>,
     /// How many were seen only in part.
     pub partial: u64,
     /// A kernel's dynamic shared memory.
@@ -96,7 +98,7 @@ pub(crate) fn of_ledger(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
             name: operation.name().into(),
             count: totals.calls.count,
             failed: totals.failed,
-            bytes: totals.bytes.and_then(|bytes| bytes.total()),
+            bytes: totals.requested_bytes.and(totals.bytes.total()),
             grid: operation.grid,
             block: operation.block,
             host_s: totals.calls.time_s,
@@ -106,6 +108,7 @@ pub(crate) fn of_ledger(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
             call: operation.call.into(),
             errors: totals.errors.iter().copied().collect(),
             captured: totals.captured,
+            requested_bytes: totals.requested_bytes.and_then(|bytes| bytes.total()),
             partial: totals.calls.partial,
             shared_bytes: operation.shared_bytes,
             direction: operation.direction,

@@ -7,11 +7,14 @@ use serde::Serialize;
 
 use super::Table;
 use crate::gpu::{Kind, Ledger};
-use crate::{Error, Frame, Run};
+use crate::{Error, Frame, Run, World};
 
 /// One kernel, graph, copy or memset that reached a stream.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// The MPI world of its process.
+    #[serde(skip_serializing_if = "World::is_only")]
+    pub world: World,
     /// The rank of its process.
     pub rank: Option<u32>,
     /// The pid of its process.
@@ -47,18 +50,14 @@ pub(crate) fn of_ledger(run: &Run, ledger: &Ledger<'_>) -> Table<Row> {
     let mut works: Vec<_> = ledger.selected_works().map(|(_, work)| work).collect();
     works.sort_by_key(|work| {
         let stream = &ledger.queues.streams[work.stream];
-        (
-            run.processes[stream.process].record.rank,
-            stream.process,
-            stream.device.number(),
-            work.stream,
-        )
+        (run.processes[stream.process].order(), stream.process, stream.device.number(), work.stream)
     });
     let names: Vec<Arc<str>> =
         ledger.operations.iter().map(|(operation, _)| operation.name().into()).collect();
     let (mut stacks, mut streams) =
         (FxHashMap::<_, Arc<[_]>>::default(), FxHashMap::<_, Arc<str>>::default());
     let rows = works.into_iter().map(|work| Row {
+        world: run.process_of(work.thread).world,
         rank: run.process_of(work.thread).record.rank,
         pid: run.process_of(work.thread).record.pid,
         device: ledger.queues.streams[work.stream].device.number(),
