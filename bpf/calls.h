@@ -3,6 +3,7 @@
 
 #include "call_stack.h"
 #include "catch_up.h"
+#include "requests.h"
 #include "values.h"
 
 /* A longer chain of tail calls is a loop, and its calls are given up as partial. */
@@ -98,11 +99,26 @@ static long send_item(u32 index, struct item_loop *loop)
 	return 0;
 }
 
+/* The analysis drops a library's own calls, so those must leave a ring's entries to the call around them. */
+__noinline int is_within_call_with_requests(struct thread *thread)
+{
+	struct reading *outer;
+	u32 index;
+
+	if (!thread || thread->depth < 2)
+		return false;
+	index = call_at_depth(thread, thread->depth - 1)->exit_reading;
+	outer = bpf_map_lookup_elem(&readings, &index);
+	return outer && outer->requests;
+}
+
 static __always_inline void send_items(struct thread *thread, struct reading *reading, enum event_kind kind)
 {
 	struct item_loop loop = { thread, reading, kind };
 	s64 count, condition;
 
+	if (reading->requests && !is_within_call_with_requests(thread))
+		send_requests(thread, reading->requests, kind);
 	if (!reading->item_count)
 		return;
 	count = read_operand(thread, &reading->items);

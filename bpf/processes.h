@@ -3,6 +3,7 @@
 
 #include "events.h"
 #include "threads.h"
+#include "totals.h"
 
 static __always_inline void describe(struct task_event *event, enum event_kind kind,
 				     struct task_struct *task)
@@ -13,6 +14,7 @@ static __always_inline void describe(struct task_event *event, enum event_kind k
 		.has_trapped = task->utask != NULL,
 	};
 	bpf_core_read_str(event->name, sizeof(event->name), &task->comm);
+	read_totals(event, task);
 }
 
 static __always_inline void note_parents_calls(struct task_struct *parent, struct task_struct *child)

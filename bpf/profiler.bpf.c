@@ -35,5 +35,6 @@ union {
 	enum operand_source source;
 	enum operand_width width;
 	enum value_type type;
+	enum request_source request_source;
 	enum limits limits;
 } exported_types SEC(".data.types");

@@ -2,9 +2,8 @@
 
 mod recovery;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, SyncSender};
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use bprof_binary::FileOffset;
@@ -16,12 +15,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::bpf::{self, Bpf, CallEvent, Event, Stack, StackCopy, types};
 use crate::files::{CopiedStack, Destination, Unwinding};
+use crate::gauges::Gauges;
 use crate::handles::Resolving;
 use crate::probes::{Budget, Cause, Found, PauseBudget, TracepointBudget, Tracing};
 use crate::proc;
 use crate::sink::Sink;
 use crate::target::perf::Timers;
-use crate::target::{Image, Scout, Tasks, select_trees};
+use crate::target::{Scout, Tasks, select_trees};
 use crate::texts::Texts;
 use crate::waits::{WaitStack, Waits};
 pub(crate) use recovery::Recovery;
@@ -42,7 +42,6 @@ pub(crate) struct Workers {
     pub(crate) unwinder: Sender<Unwinding>,
     pub(crate) tracer: Sender<Tracing>,
     pub(crate) resolver: Sender<Resolving>,
-    pub(crate) gauges: SyncSender<Vec<Arc<Image>>>,
 }
 
 /// The state of the draining thread. Nothing that it calls may take long.
@@ -54,6 +53,7 @@ pub(crate) struct Drain<'a> {
     /// Whether a process's mappings are read only once it is sampled, which most short ones never are.
     pub(crate) scans_lazily: bool,
     pub(crate) workers: Workers,
+    pub(crate) gauges: Gauges,
     pub(crate) waiting_bytes: &'a AtomicUsize,
     pub(crate) budget: Option<Budget>,
     pub(crate) pause_budget: Option<PauseBudget>,
@@ -167,6 +167,7 @@ impl Drain<'_> {
                     &proc::split_strings(environment),
                 );
                 self.without_main_thread.remove(&pid);
+                self.gauges.started(&self.tasks.image(pid), &task, time);
                 let thread = self.tasks.thread(pid, tid);
                 self.sink.lock().call(
                     thread,
@@ -243,6 +244,9 @@ impl Drain<'_> {
             threads.iter().for_each(|&tid| self.timers.offer(tid, || self.sink.now()));
             self.without_main_thread.extend((!threads.contains(pid)).then_some(*pid));
             self.scan(*pid, Cause::Attached);
+        }
+        if !selected.is_empty() {
+            self.gauges.read(self.tasks.images(), false);
         }
     }
 
@@ -362,6 +366,9 @@ impl Drain<'_> {
         if self.timers.was_missed(tid, task.parent_tid, time) {
             self.timers.offer(tid, || self.sink.now());
         }
+        if pid != task.parent_pid {
+            self.gauges.started(&self.tasks.image(pid), task, time);
+        }
         if pid != task.parent_pid && !self.scans_lazily {
             let (child, parent) =
                 (self.tasks.image(pid), self.tasks.image(task.parent_pid).process);
@@ -387,6 +394,7 @@ impl Drain<'_> {
             self.forget(thread, time);
             self.copies.remove(&tid);
         }
+        event.into_iter().for_each(|event| self.gauges.thread_ended(event));
         if was_last {
             self.without_main_thread.remove(&pid);
         } else if tid == pid || self.without_main_thread.contains(&pid) {
@@ -396,6 +404,7 @@ impl Drain<'_> {
             }
         }
         if was_last && let Some(process) = self.tasks.process_exited(pid) {
+            self.gauges.process_ended(pid, process, time);
             let trapped_ns = event.filter(|it| it.has_trapped != 0).map_or(0, |it| it.cpu_ns);
             self.workers.tracer.send(Tracing::Exited { process, trapped_ns }).ok();
             self.pause_budget.iter_mut().for_each(|budget| budget.exited(pid, time));

@@ -19,7 +19,7 @@ use crate::bpf::types::loss;
 use crate::drain::{Drain, Recovery, TASK_BATCH, Workers};
 use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
-use crate::gauges::{self, read_gauges};
+use crate::gauges::{self, Gauges, read_gauges};
 use crate::handles::run_resolver;
 use crate::probes::{
     Budget, Indispensable, PauseBudget, Surroundings, TracepointBudget, Tracing, run_tracer,
@@ -146,8 +146,8 @@ impl Session<'_> {
         };
         scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
         scope.spawn(move || run_resolver(resolving, bpf, sink, &options.probes));
-        let (gauges, rounds) = mpsc::sync_channel(0);
-        scope.spawn(move || read_gauges(rounds, sink, if options.is_frugal { 5000 } else { 300 }));
+        let (gauges, rounds) = mpsc::channel();
+        scope.spawn(move || read_gauges(rounds, bpf, sink, options.is_frugal));
         scope.spawn(move || run_tracer(surroundings, tracing));
         let describer = Describer::new(options.redact);
         let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1);
@@ -168,7 +168,8 @@ impl Session<'_> {
                 options.period_ns(),
                 Counters::new(&options.events, bpf.counter(), options.period_ns()),
             ),
-            workers: Workers { unwinder, tracer, resolver, gauges },
+            workers: Workers { unwinder, tracer, resolver },
+            gauges: Gauges::new(gauges),
             waiting_bytes: &self.waiting_bytes,
             budget: options.overhead.map(|share| Budget::new(share, cpus, indispensable)),
             pause_budget: options.overhead.map(PauseBudget::new),
@@ -343,7 +344,7 @@ impl Session<'_> {
             drain.borrow_mut().renew_pauses(self.bpf, now);
             drain.borrow_mut().adopt_newcomers(self.bpf);
             let patience = drain.borrow().next_task_batch(now).unwrap_or(tick);
-            let Drain { tasks, timers, waits, samples, calls, workers, scout, .. } =
+            let Drain { tasks, timers, waits, samples, calls, gauges, scout, .. } =
                 &mut *drain.borrow_mut();
             let stage = stage()?;
             if stage == Stage::Starting {
@@ -352,7 +353,7 @@ impl Session<'_> {
             }
             if gauged.elapsed() >= gauges::PERIOD {
                 gauged = Instant::now();
-                workers.gauges.try_send(tasks.images()).ok();
+                gauges.read(tasks.images(), false);
             }
             if flushed.is_none_or(|at| at.elapsed() + TICK > FLUSH_EVERY)
                 || self.sink.lock().events() > MAX_CHUNK_EVENTS
@@ -396,7 +397,9 @@ impl Session<'_> {
         self.sink.lock().records().perf_events = events;
         drain.borrow_mut().timers.close();
         ring.consume_raw();
-        Ok((ended, std::mem::take(&mut drain.borrow_mut().waits)))
+        let Drain { tasks, gauges, waits, .. } = &mut *drain.borrow_mut();
+        gauges.read(tasks.images(), true);
+        Ok((ended, std::mem::take(waits)))
     }
 
     /// Ends the chunk. Returns whether the recording can still be written.

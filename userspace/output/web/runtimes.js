@@ -76,7 +76,7 @@ export const mpiSection = ({ mpi, mpi_matrix }) => {
 
 /** @type {(view: View) => Content[]} */
 export const ioSection = (view) => {
-  const columns = [column("path", "File", { style: "text name" }), column("call", "Call", { style: "text" }), column("count", "Calls"), column("time_s", "Time"), column("bytes", "Bytes")];
+  const columns = [column("path", "File", { style: "text name" }), column("call", "Call", { style: "text" }), column("direction", "Direction", { style: "text", value: (row) => row.direction ?? undefined }), column("count", "Calls"), column("time_s", "Time"), column("bytes", "Bytes")];
   return [card("I/O by file", "", table(view, columns))];
 };
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Run;
 use crate::run::Location;
-use names::Kind;
+use names::{KERNEL, Kind};
 
 /// A kind of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -118,12 +118,27 @@ impl<'a> Classifier<'a> {
         if callers.clone().any(|category| category == Category::Pthread) {
             return Category::Pthread;
         }
+        if self.is_kernels_io(stack) {
+            return Category::Io;
+        }
         // The C library's inner functions are known by the one that the program called.
         let in_libc = frames.take_while(|location| self.kinds[location.module] == Kind::Libc);
         in_libc
             .filter_map(|location| names::of_libc_function(location.function()))
             .next()
             .unwrap_or_else(|| self.of_frame(leaf))
+    }
+
+    /// Whether the kernel is at work for an I/O call. Its own frames tell where the C library has no
+    /// part, as in `syscall()` and in io_uring's threads.
+    fn is_kernels_io(&self, stack: Option<u32>) -> bool {
+        let is_kernel = |location: &&Location| &*self.run.modules[location.module].name == KERNEL;
+        let frames = self.run.locations_of(stack);
+        let mut in_kernel = frames.clone().take_while(is_kernel).peekable();
+        let mut callers = frames.skip_while(is_kernel).map(|location| self.of_frame(location));
+        in_kernel.peek().is_some()
+            && (in_kernel.any(|location| names::is_kernels_io(location.function()))
+                || callers.find(|&caller| caller != Category::System) == Some(Category::Io))
     }
 
     /// The category of one frame, whoever called it.

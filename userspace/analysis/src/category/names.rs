@@ -13,8 +13,18 @@ pub(super) enum Kind {
     Libc,
 }
 
+pub(super) const KERNEL: &str = "[kernel]";
+
+/// The system calls that are I/O, as the kernel names them after `__x64_sys_`, with spaces between.
+const IO_SYSTEM_CALLS: &str = "read write pread64 pwrite64 readv writev preadv pwritev preadv2 pwritev2 \
+    copy_file_range sendfile64 splice tee vmsplice sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg \
+    open openat openat2 creat close lseek fsync fdatasync msync sync syncfs sync_file_range readahead \
+    fadvise64 fallocate truncate ftruncate flock newstat newlstat newfstat newfstatat statx statfs fstatfs \
+    access faccessat faccessat2 getdents64 readlink readlinkat unlink unlinkat rename renameat renameat2 \
+    mkdir mkdirat rmdir link linkat symlink symlinkat io_submit io_getevents io_pgetevents io_uring_enter";
+
 /// How the file names of each category's libraries begin.
-const LIBRARIES: [(Category, &[&str]); 8] = [
+const LIBRARIES: [(Category, &[&str]); 9] = [
     (
         Mpi,
         &[
@@ -24,6 +34,8 @@ const LIBRARIES: [(Category, &[&str]); 8] = [
             "libmpich",
             "libmpifort",
             "libmpicxx",
+            "libmpitrampoline",
+            "libopen_mpi",
             "libopen-rte",
             "libopen-pal",
             "libompi",
@@ -81,7 +93,8 @@ const LIBRARIES: [(Category, &[&str]); 8] = [
     ),
     (Pthread, &["libpthread"]),
     (Memory, &["libtcmalloc", "libjemalloc", "libtbbmalloc", "libmimalloc"]),
-    (System, &["[kernel]", "[vdso]", "libdl.", "libdl-", "librt.", "librt-"]),
+    (Io, &["libaio.", "liburing"]),
+    (System, &[KERNEL, "[vdso]", "libdl.", "libdl-", "librt.", "librt-"]),
     (Others, &["ld-", "[anonymous]", "[unknown]"]),
 ];
 
@@ -118,7 +131,11 @@ const LIBC_FUNCTIONS: [(Category, &[&str], &[&str]); 4] = [
     ),
     (
         Io,
-        &["puts", "putc", "putchar", "getc", "getline", "getdelim", "creat", "stat", "unlink"],
+        &[
+            "puts", "putc", "putchar", "getc", "getline", "getdelim", "creat", "creat64", "stat",
+            "stat64", "statx", "unlink", "unlinkat", "tee", "sync", "syncfs", "access", "flock",
+            "rmdir",
+        ],
         &[
             "IO_",
             "read",
@@ -147,6 +164,27 @@ const LIBC_FUNCTIONS: [(Category, &[&str], &[&str]); 4] = [
             "fscanf",
             "vfscanf",
             "aio_",
+            "lio_listio",
+            "copy_file_range",
+            "send",
+            "recv",
+            "splice",
+            "vmsplice",
+            "msync",
+            "sync_file_range",
+            "fallocate",
+            "posix_fallocate",
+            "posix_fadvise",
+            "truncate",
+            "ftruncate",
+            "lstat",
+            "xstat",
+            "fxstat",
+            "lxstat",
+            "faccessat",
+            "getdents",
+            "rename",
+            "mkdir",
         ],
     ),
 ];
@@ -183,6 +221,13 @@ pub(super) fn of_libc_function(function: &str) -> Option<Category> {
         .iter()
         .find(|(_, names, beginnings)| names.contains(&name) || starts_with_any(name, beginnings));
     found.map(|&(category, ..)| category)
+}
+
+/// Whether a function of the kernel is an I/O system call, or the root of a thread of io_uring's.
+pub(super) fn is_kernels_io(function: &str) -> bool {
+    let call = ["__x64_sys_", "__do_sys_", "ksys_"].iter().find_map(|it| function.strip_prefix(it));
+    call.is_some_and(|call| IO_SYSTEM_CALLS.split(' ').any(|known| known == call))
+        || matches!(function, "io_wq_worker" | "io_wqe_worker" | "io_sq_thread")
 }
 
 /// `__GI___libc_free` is `free`.

@@ -73,32 +73,9 @@ impl Text {
 
     /// The function of this file whose address `call` passes as argument number `argument`.
     pub fn function_passed(&self, call: &Call<'_>, argument: usize) -> Option<Address> {
-        let (mut holder, mut factory) =
-            (*ARGUMENT_REGISTERS.get(argument)?, InstructionInfoFactory::new());
-        for before in call.caller.instructions[..call.index].iter().rev().take(MAX_SETUP) {
-            let is_straight =
-                matches!(before.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
-            if !is_straight && (holder == 0 || ARGUMENT_REGISTERS.contains(&holder)) {
-                return None;
-            }
-            if written(&mut factory, before).all(|register| dwarf_number(register) != holder) {
-                continue;
-            }
-            let address = match before.mnemonic() {
-                Mnemonic::Mov if before.op1_kind() == OpKind::Register => {
-                    holder = dwarf_number(before.op1_register());
-                    continue;
-                }
-                Mnemonic::Mov => before.try_immediate(1).ok()?,
-                Mnemonic::Lea if before.is_ip_rel_memory_operand() => {
-                    before.ip_rel_memory_address()
-                }
-                _ => return None,
-            };
-            let start = self.table.function_at(Address(address))?.start;
-            return (start.0 == address && self.is_entry(start)).then_some(start);
-        }
-        None
+        let address = call.constant_passed(argument)?;
+        let start = self.table.function_at(Address(address))?.start;
+        (start.0 == address && self.is_entry(start)).then_some(start)
     }
 
     /// The site that sees a call return to `address`, if a call does come before it.
@@ -161,6 +138,41 @@ impl Text {
 }
 
 impl Call<'_> {
+    /// The constant or the address that it passes as argument number `argument`, if its code shows one.
+    pub fn constant_passed(&self, argument: usize) -> Option<u64> {
+        let (mut holder, mut factory) =
+            (*ARGUMENT_REGISTERS.get(argument)?, InstructionInfoFactory::new());
+        for before in self.caller.instructions[..self.index].iter().rev().take(MAX_SETUP) {
+            let is_straight =
+                matches!(before.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+            if !is_straight && (holder == 0 || ARGUMENT_REGISTERS.contains(&holder)) {
+                return None;
+            }
+            if written(&mut factory, before).all(|register| dwarf_number(register) != holder) {
+                continue;
+            }
+            let constant = match before.mnemonic() {
+                Mnemonic::Mov if before.op1_kind() == OpKind::Register => {
+                    holder = dwarf_number(before.op1_register());
+                    continue;
+                }
+                Mnemonic::Mov => before.try_immediate(1).ok()?,
+                Mnemonic::Lea if before.is_ip_rel_memory_operand() => {
+                    before.ip_rel_memory_address()
+                }
+                Mnemonic::Xor
+                    if before.op0_register() == before.op1_register()
+                        && before.op0_kind() == OpKind::Register =>
+                {
+                    0
+                }
+                _ => return None,
+            };
+            return Some(constant);
+        }
+        None
+    }
+
     /// The site that sees this call return: the first emulated instruction that follows it and nothing
     /// else, or else the very next one. A tail call has none.
     pub fn return_site(&self, needs_values: bool) -> Option<ExitSite> {

@@ -12,7 +12,9 @@ use super::budget::Indispensable;
 use super::cost::Costs;
 use super::links::{Kind, Probe};
 use super::matching::{self, Match};
-use super::set::{Found, ProbeSet};
+use super::optional::{self, FirstArguments};
+use super::requests;
+use super::set::{Condition, Found, ProbeSet};
 use super::sites::{self, Planned, Trap};
 use super::value::Reading;
 use crate::bpf::types::{self, site_role, value_type};
@@ -27,6 +29,8 @@ const MAX_NAMED: usize = 8;
 pub(super) struct Target {
     pub(super) id: FunctionId,
     pub(super) found: Match,
+    /// What a process must show for it to get probes.
+    pub(super) only_if: Option<Condition>,
 }
 
 /// The probes of one function.
@@ -38,11 +42,12 @@ pub(super) struct Plan {
 }
 
 pub(super) struct Catalog<'a> {
-    bpf: &'a Bpf,
+    pub(super) bpf: &'a Bpf,
     sink: &'a Sink,
-    sets: &'a [ProbeSet],
+    pub(super) sets: &'a [ProbeSet],
     indispensable: Indispensable,
     costs: Costs,
+    pub(super) first_arguments: FirstArguments,
     /// The indices of the sets that have matched anything so far.
     pub(super) matched_sets: FxHashSet<usize>,
     targets: FxHashMap<(ModuleId, bool), Rc<[Target]>>,
@@ -78,6 +83,7 @@ impl<'a> Catalog<'a> {
             texts,
             bodies,
             costs,
+            first_arguments: FirstArguments::default(),
             plans,
             return_probes,
             with_exit_values,
@@ -95,7 +101,11 @@ impl<'a> Catalog<'a> {
         self.matched_sets.extend(sets);
         let targets: Rc<[Target]> = matches
             .into_iter()
-            .map(|found| Target { id: self.declare(&found, 0, 0), found })
+            .map(|mut found| {
+                requests::add_to_readings(&self.sets[found.set], &mut found);
+                let only_if = optional::condition(&found, module, self.sets);
+                Target { id: self.declare(&found, 0, 0), found, only_if }
+            })
             .collect();
         self.targets.insert((module.id, is_executable), targets.clone());
         targets
@@ -111,8 +121,9 @@ impl<'a> Catalog<'a> {
         let function = module.table().function_at(address).filter(|it| it.start == address)?;
         let size = function.end.0 - address.0;
         let site = self.sink.stack([(module.id, offset)].into_iter());
-        let target = matching::body(self.sets, module, address, kind)
-            .map(|found| Rc::new(Target { id: self.declare(&found, site.0, size), found }));
+        let target = matching::body(self.sets, module, address, kind).map(|found| {
+            Rc::new(Target { id: self.declare(&found, site.0, size), found, only_if: None })
+        });
         self.bodies.insert((module.id, offset), target.clone());
         target
     }
@@ -176,7 +187,7 @@ impl<'a> Catalog<'a> {
         all
     }
 
-    fn plan(&mut self, module: &Module, Target { id, found }: &Target) -> Option<Plan> {
+    fn plan(&mut self, module: &Module, Target { id, found, .. }: &Target) -> Option<Plan> {
         let planned = sites::plan(&*self.text(module)?, found, &self.sets[found.set])?;
         let probes = planned.iter().map(|probe| self.load(module, *id, &found.readings, probe));
         Some(Plan {
@@ -245,8 +256,8 @@ impl<'a> Catalog<'a> {
 
     fn load_reading(&mut self, reading: &Reading) -> Option<u16> {
         let bytes = bytes_of(&reading.program);
-        if let Some(index) = self.readings.get(bytes).copied().or((reading.len() == 0).then_some(0))
-        {
+        let is_empty = reading.len() == 0 && reading.program.requests == 0;
+        if let Some(index) = self.readings.get(bytes).copied().or(is_empty.then_some(0)) {
             return Some(index);
         }
         let index = self.readings.len() as u32 + 1;

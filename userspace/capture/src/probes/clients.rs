@@ -88,23 +88,6 @@ impl Clients {
         probes.collect()
     }
 
-    /// Drops the targets of `library` that are wanted only if another file imports them, and none does.
-    pub(super) fn drop_unless_imported(
-        &mut self,
-        targets: &mut Vec<&Target>,
-        library: &Module,
-        space: &AddressSpace,
-    ) {
-        if targets.iter().any(|target| target.found.only_if_imported) {
-            let clients = space.files().into_iter().filter(|file| file.id != library.id);
-            let imports: Vec<_> = clients.map(|client| self.imports(client)).collect();
-            let is_imported = |name: &String| imports.iter().any(|imports| imports.contains(name));
-            targets.retain(|it| {
-                !it.found.only_if_imported || it.found.aliases.iter().any(is_imported)
-            });
-        }
-    }
-
     /// Leaves the targets of `library` that another file imports. If there are none, as when the
     /// program uses `dlsym`, it leaves them all.
     pub(super) fn retain_imported(
@@ -125,7 +108,7 @@ impl Clients {
         }
     }
 
-    fn imports(&mut self, module: &Module) -> Rc<FxHashSet<String>> {
+    pub(super) fn imports(&mut self, module: &Module) -> Rc<FxHashSet<String>> {
         let read = || {
             let symbols = module.binary.as_ref().and_then(|binary| binary.dynamic_symbols().ok());
             let imports = symbols.into_iter().flatten().filter(|it| it.kind == SymbolKind::Import);

@@ -47,8 +47,8 @@ impl Planned {
 /// The probes for a function of `set`, the entry's first, or `None` if it has no place where one is safe.
 pub(super) fn plan(text: &Text, found: &Match, set: &ProbeSet) -> Option<Vec<Planned>> {
     let function = text.function(found.address)?;
-    let wanted: Vec<_> =
-        found.readings.iter().flat_map(|reading| reading.register_arguments()).collect();
+    let wanted = found.readings.iter().flat_map(|reading| reading.register_arguments());
+    let wanted: Vec<_> = wanted.chain(super::requests::arguments(found, set)).collect();
     let is_named_by_user = set.origin.is_some() && !found.is_body;
     let needs = Needs {
         values: found.readings[1].len() > 0,

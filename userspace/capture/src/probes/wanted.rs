@@ -74,9 +74,7 @@ impl<'a> Placer<'a> {
 
             let (mut targets, own): (Vec<_>, Vec<_>) =
                 named.iter().partition(|target| sets[target.found.set].origin.is_none());
-            if !is_executable(module) {
-                self.clients.drop_unless_imported(&mut targets, module, space);
-            }
+            targets.retain(|it| self.catalog.is_used(it, module, space, &mut self.clients));
             let all = targets.len();
             if all > MANY && !module.is_c_library() && !is_executable(module) {
                 if is_bulk && is_hurried && !traced.files.contains_key(&module.id) {
@@ -99,7 +97,9 @@ impl<'a> Placer<'a> {
                 };
                 probes.extend(plan.probes.iter().filter(is_needed));
                 if !target.found.is_body {
-                    entries.extend(plan.probes.first().map(|&entry| (target.found.set, entry)));
+                    // A function that a later library is the first to import does not make its set late.
+                    let entry = plan.probes.first().filter(|_| target.only_if.is_none());
+                    entries.extend(entry.map(|&entry| (target.found.set, entry)));
                     let is_sought = plan.needs_return_sites && sets[target.found.set].pauses();
                     forwarders.extend(is_sought.then_some(target.id));
                 }

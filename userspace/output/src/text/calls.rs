@@ -89,6 +89,7 @@ impl Text for io::Row {
             ("Count", Kind::Number),
             ("Bytes", Kind::Number),
             ("Call", Kind::Word),
+            ("Direction", Kind::Detail),
             ("Path", Kind::Path),
         ];
         let cells = |row: &Self| {
@@ -98,6 +99,11 @@ impl Text for io::Row {
                 marked_count(row.count, row.partial, None),
                 bytes(row.bytes),
                 row.call.clone(),
+                match row.direction {
+                    Some(io::Direction::Read) => "read".into(),
+                    Some(io::Direction::Write) => "write".into(),
+                    None => String::new(),
+                },
                 path,
             ]
         };

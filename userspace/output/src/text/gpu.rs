@@ -1,5 +1,6 @@
 //! GPU calls and work, and counters.
 
+use bprof_analysis::World;
 use bprof_analysis::views::gpu::{self, Kind as Call};
 use bprof_analysis::views::{counters, gpu_work};
 
@@ -42,8 +43,10 @@ impl Text for gpu::Row {
 fn section(rows: &[gpu::Row], width: usize) -> String {
     type Column = (&'static str, Kind, fn(&gpu::Row) -> String);
     let device: Column = ("Device", Kind::Number, |row| device_time(row.device_s, row.timing));
-    let size: Column =
-        ("Bytes", Kind::Number, |row| row.bytes.map(|size| bytes(Some(size))).unwrap_or_default());
+    let size: Column = ("Bytes", Kind::Number, |row| {
+        let has_size = row.kind == Call::Copy || row.requested_bytes.is_some();
+        if has_size { bytes(row.bytes) } else { String::new() }
+    });
     let (title, own): (_, &[Column]) = match rows[0].kind {
         Call::Kernel => (
             "Kernel",
@@ -84,6 +87,11 @@ fn section(rows: &[gpu::Row], width: usize) -> String {
     }
     columns.push(("Host", Kind::Number, |row| time(row.host_s)));
     columns.extend(own);
+    if rows.iter().any(|row| row.requested_bytes != row.bytes) {
+        columns.push(("Requested", Kind::Number, |row| {
+            row.requested_bytes.map(|size| bytes(Some(size))).unwrap_or_default()
+        }));
+    }
     let heading: Vec<_> = columns.iter().map(|&(title, kind, _)| (title, kind)).collect();
     grid::render(
         &heading,
@@ -92,8 +100,8 @@ fn section(rows: &[gpu::Row], width: usize) -> String {
     )
 }
 
-fn process(rank: Option<u32>, pid: u32) -> String {
-    rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}"))
+fn process(world: World, rank: Option<u32>, pid: u32) -> String {
+    rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}{}", world.suffix()))
 }
 
 impl Text for gpu_work::Row {
@@ -118,10 +126,10 @@ impl Text for gpu_work::Row {
         let tracks = rows
             .chunk_by(|a, b| (a.pid, a.device, &a.stream) == (b.pid, b.device, &b.stream))
             .map(|rows| {
-                let Self { rank, pid, device, stream, .. } = &rows[0];
+                let Self { world, rank, pid, device, stream, .. } = &rows[0];
                 let device = device.map_or(UNKNOWN.into(), |device| device.to_string());
                 let lines = grid::render(&columns, rows.iter().map(cells), width);
-                format!("{}, device {device}, {stream}\n{lines}", process(*rank, *pid))
+                format!("{}, device {device}, {stream}\n{lines}", process(*world, *rank, *pid))
             });
         tracks.collect::<Vec<_>>().join("\n")
             + if rows.iter().any(|row| row.timing == "estimated") { BOUND_LEGEND } else { "" }
@@ -136,10 +144,11 @@ impl Text for counters::Row {
             ("Min", Kind::Number),
             ("Mean", Kind::Number),
             ("Max", Kind::Number),
+            ("Total", Kind::Number),
         ];
         let cells = |row: &Self| {
-            let owner =
-                row.pid.map(|pid| process(row.rank, pid)).into_iter().chain(row.device.clone());
+            let owner = row.pid.map(|pid| process(row.world, row.rank, pid));
+            let owner = owner.into_iter().chain(row.device.clone());
             let value = |value: f64| match row.unit.strip_prefix('B') {
                 Some(per) => bytes(Some(value as u64)) + per,
                 None => format!("{value:.1} {}", row.unit),
@@ -150,6 +159,11 @@ impl Text for counters::Row {
                 value(row.min),
                 value(row.mean),
                 value(row.max),
+                row.total.map_or_else(String::new, |total| match row.unit.as_str() {
+                    "%" => time(total),
+                    "B/s" => bytes(Some(total as u64)),
+                    _ => count(total as u64),
+                }),
             ]
         };
         grid::render(&columns, rows.iter().map(cells), width)
