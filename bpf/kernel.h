@@ -39,6 +39,7 @@ struct timespec64 {
 
 struct inode {
 	u16 i_mode;
+	unsigned int i_nlink;
 	struct super_block *i_sb;
 	unsigned long i_ino;
 	s64 i_size;
@@ -117,7 +118,12 @@ struct uprobes_state {
 };
 
 typedef struct {
+	s64 counter;
+} atomic64_t;
+
+typedef struct {
 	u64 ctx_id;
+	atomic64_t tlb_gen;
 	void *vdso;
 } mm_context_t;
 
@@ -131,7 +137,7 @@ struct mm_struct {
 	struct seqcount mm_lock_seq;
 	struct file *exe_file;
 	unsigned long exec_vm;
-	unsigned long start_stack;
+	unsigned long start_code, end_code, start_stack;
 	unsigned long arg_start, arg_end, env_end;
 	mm_context_t context;
 	struct uprobes_state uprobes_state;

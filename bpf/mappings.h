@@ -96,7 +96,10 @@ __noinline int find_mapping(u64 address, struct mapping *mapping)
 	return mapping->start <= address && address < mapping->end;
 }
 
-/* A number that changes whenever the mappings of `mm` do. Before Linux 6.4 it never repeats. */
+/*
+ * A number that changes whenever the code that `mm` maps does. Linux counts changes of mappings since 6.4.
+ * Before that, unmapping or replacing code that has run flushes the TLB, and mapping more adds to exec_vm.
+ */
 static __always_inline u32 mappings_version(struct mm_struct *mm)
 {
 	struct mm_struct___6_4 *older = (void *)mm;
@@ -107,6 +110,6 @@ static __always_inline u32 mappings_version(struct mm_struct *mm)
 	else if (bpf_core_field_exists(older->mm_lock_seq))
 		changes = older->mm_lock_seq;
 	else
-		return bpf_get_prandom_u32();
+		changes = mm->context.tlb_gen.counter + mm->exec_vm * 0x9e3779b1;
 	return (mm->context.ctx_id * 0x9e3779b97f4a7c15ul >> 32) + changes;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "files.h"
+#include "moved_code.h"
 
 #define MAX_TREE_HEIGHT 3
 #define CACHE_BITS 10
@@ -90,8 +91,28 @@ __noinline int search_node(struct rule_key *key, struct place *place)
 /* The mapping that the last lookup found. Neighbouring frames are mostly in one file. */
 struct recent_mapping {
 	struct mapping mapping;
+	struct mapping next;
 	u32 file;
 };
+
+/* Finds the file of recent->mapping and its offset there, or returns false if user space must. */
+static __always_inline bool identify_mapping(struct recent_mapping *recent)
+{
+	struct mapping *mapping = &recent->mapping;
+	long origin;
+
+	if (mapping->start == (u64)bpf_get_current_task_btf()->mm->context.vdso) {
+		recent->file = FILE_VDSO;
+		mapping->offset = 0;
+	} else if (may_be_moved_code(mapping, &recent->next)) {
+		origin = origin_of_code(mapping);
+		recent->file = origin;
+		return origin >= 0;
+	} else {
+		recent->file = mapping->file ? file_id(mapping, true) : FILE_ANONYMOUS;
+	}
+	return true;
+}
 
 /* Fills in `place` for its address, or returns 0 if no code is mapped there. */
 __noinline int find_place(struct place *place, struct recent_mapping *recent)
@@ -107,12 +128,12 @@ __noinline int find_place(struct place *place, struct recent_mapping *recent)
 			mapping->end = 0;
 			return 0;
 		}
-		if (mapping->file)
-			recent->file = file_id(mapping, true);
-		else if (mapping->start == (u64)bpf_get_current_task_btf()->mm->context.vdso)
-			recent->file = FILE_VDSO;
-		else
-			recent->file = FILE_ANONYMOUS;
+		if (!identify_mapping(recent)) {
+			mapping->end = 0;
+			place->file = FILE_ANONYMOUS;
+			place->rule.kind = RULE_NOT_LOADED;
+			return 1;
+		}
 	}
 	place->file = key.file = recent->file;
 	if (key.file == FILE_ANONYMOUS) {
@@ -127,7 +148,7 @@ __noinline int find_place(struct place *place, struct recent_mapping *recent)
 		};
 		return 1;
 	}
-	place->offset = place->address - mapping->start + (mapping->file ? mapping->offset : 0);
+	place->offset = place->address - mapping->start + mapping->offset;
 	for (int level = 0; level < MAX_TREE_HEIGHT; level++)
 		if (search_node(&key, place))
 			break;

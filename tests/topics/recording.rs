@@ -33,7 +33,7 @@ fn format_version_1_opens_whole_and_in_part() {
 
 /// One thread and one location, whose symbol has `frames` frames of the function `name`, and a chain of `depth` stacks.
 fn chain(name: String, frames: usize, depth: usize) -> Chunk {
-    let frames = vec![SymbolFrame { function: 1, file: 0, line: 0 }; frames];
+    let frames = vec![SymbolFrame { function: 1, ..SymbolFrame::default() }; frames];
     Chunk {
         header: Some(Header { sample_period_ns: 1000, ..Header::default() }),
         progress: Some(Progress { time_ns: 1, finished: true, ..Progress::default() }),

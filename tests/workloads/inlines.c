@@ -1,9 +1,13 @@
 /* Spends its time in a function that is inlined into one that is inlined. The tests read the marks. */
 #include "burn.h"
 
+#ifndef SECONDS
+#define SECONDS 0.3
+#endif
+
 static inline __attribute__((always_inline)) void inner(void)
 {
-	BURN(0.3); /* mark: inner */
+	BURN(SECONDS); /* mark: inner */
 }
 
 static inline __attribute__((always_inline)) void middle(void)

@@ -10,7 +10,8 @@ const MAX_DEMANGLED_BYTES: usize = 16 << 10;
 
 /// The name of a C++, Rust or Fortran function as its source spells it; any other name unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
-    rust(name).or_else(|| cpp(name)).or_else(|| fortran(name)).map_or(name.into(), Cow::Owned)
+    let demangled = rust(name).or_else(|| cpp(name)).or_else(|| demangle_fortran(name));
+    demangled.map_or(name.into(), Cow::Owned)
 }
 
 /// A demangled name up to its parameter list, which is how people type it.
@@ -41,10 +42,22 @@ fn cpp(name: &str) -> Option<String> {
     Some(launched.map_or(text.0, |kernel| format!("__device_stub__{kernel}")))
 }
 
-/// gfortran's `__module_MOD_procedure`.
-fn fortran(name: &str) -> Option<String> {
-    let (module, procedure) = name.strip_prefix("__")?.split_once("_MOD_")?;
-    Some(format!("{module}::{procedure}"))
+/// `module::procedure`, or `module.submodule::procedure`, if gfortran or Flang made this name.
+pub fn demangle_fortran(name: &str) -> Option<String> {
+    let gfortran = name.strip_prefix("__").and_then(|name| name.split_once("_MOD_"));
+    gfortran.map(|(module, procedure)| format!("{module}::{procedure}")).or_else(|| flang(name))
+}
+
+/// Flang writes names in lower case, each after a capital: M for a module, S for a submodule, F for a
+/// host procedure, which has no name if it is the main program, and P for the procedure.
+fn flang(name: &str) -> Option<String> {
+    let (scopes, procedure) = name.strip_prefix("_Q")?.split_once('P')?;
+    let is_known = |letter: char| !letter.is_ascii_uppercase() || "MSF".contains(letter);
+    let is_marked = scopes.is_empty() || scopes.starts_with(['M', 'F']);
+    (is_marked && scopes.chars().all(is_known)).then_some(())?;
+    let scopes = scopes.trim_start_matches('M').replace('S', ".");
+    let names = scopes.split('F').filter(|scope| !scope.is_empty()).chain([procedure]);
+    Some(names.collect::<Vec<_>>().join("::"))
 }
 
 struct Bounded(String);
@@ -74,6 +87,10 @@ mod tests {
         );
         assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
         assert_eq!(demangle("__solver_MOD_relax"), "solver::relax");
+        assert_eq!(demangle("_QMsolverSbodyPrelax"), "solver.body::relax");
+        assert_eq!(demangle("_QMsolverFrelaxPsweep"), "solver::relax::sweep");
+        assert_eq!(demangle("_QFPsweep"), "sweep");
+        assert_eq!(demangle("_QQmain"), "_QQmain");
         assert_eq!(demangle("f"), "f");
         assert_eq!(demangle("_Znonsense"), "_Znonsense");
     }

@@ -41,6 +41,17 @@ pub struct DebugLink {
     pub crc: u32,
 }
 
+/// A part of the file that the loader maps.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    /// As the linker assigned them.
+    pub addresses: Range<u64>,
+    /// Where it starts in the file.
+    pub offset: FileOffset,
+    /// Whether it is mapped as executable.
+    pub is_code: bool,
+}
+
 impl Binary {
     /// Reads the headers of `file`.
     pub fn open(file: File) -> Result<Self, Error> {
@@ -78,10 +89,14 @@ impl Binary {
 
     /// The GNU build id, if the linker wrote one.
     pub fn build_id(&self) -> Option<Vec<u8>> {
-        self.segments_of(elf::PT_NOTE).find_map(|segment| {
-            let size = segment.p_filesz.get(LE).min(MAX_NOTE_BYTES);
-            let data = self.read_at(segment.p_offset.get(LE), size).ok()?;
-            NoteIterator::<FileHeader64<LittleEndian>>::new(LE, segment.p_align.get(LE), &data)
+        let segments =
+            self.segments_of(elf::PT_NOTE).map(|it| [it.p_offset, it.p_filesz, it.p_align]);
+        // The file that dwz writes has no segments.
+        let sections = self.sections.iter().filter(|it| it.sh_type.get(LE) == elf::SHT_NOTE);
+        let sections = sections.map(|it| [it.sh_offset, it.sh_size, it.sh_addralign]);
+        segments.chain(sections).find_map(|[offset, size, alignment]| {
+            let data = self.read_at(offset.get(LE), size.get(LE).min(MAX_NOTE_BYTES)).ok()?;
+            NoteIterator::<FileHeader64<LittleEndian>>::new(LE, alignment.get(LE), &data)
                 .ok()?
                 .map_while(Result::ok)
                 .find(|note| {
@@ -93,9 +108,7 @@ impl Binary {
 
     /// The name and checksum of the separate debug file. A name with a folder in it is ignored.
     pub fn debug_link(&self) -> Option<DebugLink> {
-        let section = self.section(".gnu_debuglink")?;
-        let size = section.sh_size.get(LE).min(MAX_PATH_BYTES);
-        let data = self.read_at(section.sh_offset.get(LE), size).ok()?;
+        let data = self.link_section(".gnu_debuglink")?;
         let name = string_at(&data, 0).filter(|name| !name.contains(&b'/'))?;
         let crc = u32::from_le_bytes(*data.last_chunk()?);
         Some(DebugLink { name: OsStr::from_bytes(name).into(), crc })
@@ -104,6 +117,30 @@ impl Binary {
     /// Whether the file has a section of this name.
     pub fn has_section(&self, name: &str) -> bool {
         self.section(name).is_some()
+    }
+
+    /// The contents of `.rodata`, where a program's string constants are.
+    pub fn constants(&self) -> Option<Vec<u8>> {
+        self.section_data(self.section(".rodata")?).ok()
+    }
+
+    /// Whether the file has DWARF in it.
+    pub fn has_debug_info(&self) -> bool {
+        self.has_section(".debug_info") || self.has_section(".zdebug_info")
+    }
+
+    /// Whether it is a Go program, in whose symbols a dot is part of the name.
+    pub fn is_go(&self) -> bool {
+        self.has_section(".go.buildinfo") || self.has_section(".gopclntab")
+    }
+
+    /// The parts of the file that the loader maps.
+    pub fn loaded_segments(&self) -> impl Iterator<Item = Segment> {
+        self.segments_of(elf::PT_LOAD).map(|segment| Segment {
+            addresses: addresses(segment),
+            offset: FileOffset(segment.p_offset.get(LE)),
+            is_code: segment.p_flags.get(LE) & elf::PF_X != 0,
+        })
     }
 
     /// Where `address` is in the file.
@@ -160,9 +197,7 @@ impl Binary {
     /// The addresses that hold instructions.
     pub(crate) fn code_ranges(&self) -> Vec<Range<u64>> {
         let mut ranges: Vec<_> = if self.sections.is_empty() {
-            let executable =
-                |segment: &&ProgramHeader64<_>| segment.p_flags.get(LE) & elf::PF_X != 0;
-            self.segments_of(elf::PT_LOAD).filter(executable).map(addresses).collect()
+            self.loaded_segments().filter(|it| it.is_code).map(|it| it.addresses).collect()
         } else {
             let executable =
                 |section: &&Section| section.sh_flags.get(LE) & u64::from(elf::SHF_EXECINSTR) != 0;
@@ -181,10 +216,19 @@ impl Binary {
     }
 
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| {
-            section.sh_type.get(LE) != elf::SHT_NOBITS
-                && string_at(&self.section_names, section.sh_name.get(LE)) == Some(name.as_bytes())
-        })
+        self.sections.iter().find(|section| self.is_named(section, name))
+    }
+
+    /// Whether `section` has this name, and has contents.
+    pub(crate) fn is_named(&self, section: &Section, name: &str) -> bool {
+        section.sh_type.get(LE) != elf::SHT_NOBITS
+            && string_at(&self.section_names, section.sh_name.get(LE)) == Some(name.as_bytes())
+    }
+
+    /// The contents of a section that names another file.
+    pub(crate) fn link_section(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self.section(name)?;
+        self.read_at(section.sh_offset.get(LE), section.sh_size.get(LE).min(MAX_PATH_BYTES)).ok()
     }
 
     pub(crate) fn section_data(&self, section: &Section) -> Result<Vec<u8>, Error> {
@@ -205,7 +249,7 @@ impl Binary {
         Ok(entries.map_err(|()| Error::Damaged("a table has a partial entry"))?.to_vec())
     }
 
-    fn read_at(&self, offset: u64, len: u64) -> Result<Vec<u8>, Error> {
+    pub(crate) fn read_at(&self, offset: u64, len: u64) -> Result<Vec<u8>, Error> {
         if offset.checked_add(len).is_none_or(|end| end > self.len) {
             return Err(Error::Damaged("a table reaches past the end of the file"));
         }

@@ -5,20 +5,22 @@
 
 mod address;
 mod demangle;
+mod dwarf;
 mod elf;
 mod error;
-mod producer;
+mod linker_name;
 mod routines;
-mod sanitized;
 mod symbolize;
 mod symbols;
 pub mod unwind;
 pub mod x86;
 
 pub use address::{Address, FileOffset};
-pub use demangle::{demangle, without_parameters};
-pub use elf::{Binary, DebugLink};
+pub use demangle::{demangle, demangle_fortran, without_parameters};
+pub use dwarf::{DebugFiles, DebugInfo, DebugProblem, DescribedFunction, SupplementLink};
+pub use elf::{Binary, DebugLink, Segment};
 pub use error::Error;
+pub use linker_name::{LinkerName, Part, whole_function};
 pub use routines::{Lines, Position, Routine, Routines};
-pub use symbolize::{SourceFrame, Symbolizer, whole_function};
+pub use symbolize::{SourceFrame, Symbolizer};
 pub use symbols::{Symbol, SymbolKind};

@@ -1,11 +1,9 @@
 //! What is known of a function as a whole: its loops with their source lines, and how it was compiled.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::producer::Producers;
 use crate::symbolize::Place;
 use crate::x86::{Loop, Nests, Text};
 use crate::{Address, FileOffset, Symbolizer};
@@ -49,7 +47,6 @@ pub struct Position {
 /// Analyses the functions of one file as they are asked for, each once.
 pub struct Routines {
     text: Text,
-    producers: OnceCell<Producers>,
     /// For the start of each function or `.cold` part, that of its function.
     starts: FxHashMap<Address, Address>,
     nests: FxHashMap<Address, Nests>,
@@ -58,13 +55,8 @@ pub struct Routines {
 impl Routines {
     /// Those of the file that `symbolizer` names.
     pub fn new(symbolizer: &Symbolizer) -> Self {
-        let (producers, starts, nests) = Default::default();
-        Self {
-            text: Text::new(symbolizer.binary.clone(), symbolizer.table.clone()),
-            producers,
-            starts,
-            nests,
-        }
+        let (starts, nests) = Default::default();
+        Self { text: Text::new(symbolizer.binary.clone(), symbolizer.table.clone()), starts, nests }
     }
 
     /// The position of the instruction at `offset`, if it is in a function with unwind information.
@@ -93,11 +85,6 @@ impl Routines {
         loops: Vec<Loop>,
     ) -> Option<Routine> {
         let has_lines = !symbolizer.places(start).is_empty();
-        let producers = || {
-            self.producers.get_or_init(|| {
-                Producers::read(symbolizer.debug.as_ref().unwrap_or(&symbolizer.binary))
-            })
-        };
         let mut places = FxHashMap::default();
         let with_lines = |each: Loop| {
             for &address in each.statements.iter().chain([&each.latch]).filter(|_| has_lines) {
@@ -108,7 +95,7 @@ impl Routines {
         };
         Some(Routine {
             start: self.text.offset_of(start)?,
-            producer: has_lines.then(|| producers().at(start).map(String::from)).flatten(),
+            producer: symbolizer.producer(start),
             loops: loops.into_iter().map(with_lines).collect(),
         })
     }

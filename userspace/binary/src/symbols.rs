@@ -1,14 +1,27 @@
 //! Symbol tables and relocations: what a file defines and what it imports.
 
+mod aliases;
+mod by_address;
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use lzma_rust2::XzReader;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian;
 use object::elf::{self, Rela64, Sym64};
 use rustc_hash::FxHashMap;
 
-use crate::elf::{LE, string_at};
+pub(crate) use self::aliases::obscurity;
+pub(crate) use self::by_address::FunctionSymbols;
+use crate::elf::{LE, Section, string_at};
 use crate::{Address, Binary, Error};
 
 /// Names may share their bytes, so a small hostile table could otherwise expand without bound.
 const MAX_NAME_BYTES: usize = 1 << 30;
+const MAX_INFLATED_BYTES: u64 = 512 << 20;
+/// `xz -9` needs 65 MiB.
+const MAX_XZ_MEMORY_KIB: u32 = 128 << 10;
 
 /// What a symbol stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +49,38 @@ pub struct Symbol {
     pub size: u64,
     /// What it stands for.
     pub kind: SymbolKind,
+    /// Whether only its own file can refer to it.
+    pub is_local: bool,
+}
+
+impl Symbol {
+    fn new(entry: &Sym64<LittleEndian>, name: &[u8]) -> Self {
+        let unversioned = name.split(|&byte| byte == b'@').next().unwrap_or(name);
+        Self {
+            name: String::from_utf8_lossy(unversioned).into_owned(),
+            address: Address(entry.st_value.get(LE)),
+            size: entry.st_size.get(LE),
+            kind: SymbolKind::of(entry),
+            is_local: entry.st_bind() == elf::STB_LOCAL,
+        }
+    }
+}
+
+impl SymbolKind {
+    fn of(entry: &Sym64<LittleEndian>) -> Self {
+        match entry.st_type() {
+            _ if entry.st_shndx.get(LE) == elf::SHN_UNDEF => Self::Import,
+            elf::STT_FUNC => Self::Function,
+            elf::STT_GNU_IFUNC => Self::Resolver,
+            elf::STT_OBJECT => Self::Data,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether there are instructions at its address.
+    pub fn is_code(self) -> bool {
+        matches!(self, Self::Function | Self::Resolver)
+    }
 }
 
 impl Binary {
@@ -44,11 +89,24 @@ impl Binary {
         self.symbol_table(elf::SHT_DYNSYM)
     }
 
-    /// The exports and imports, then the full table unless it was stripped.
+    /// The exports and imports, then the full table, or what MiniDebugInfo keeps of it.
     pub fn symbols(&self) -> Result<Vec<Symbol>, Error> {
         let mut symbols = self.dynamic_symbols()?;
-        symbols.extend(self.symbol_table(elf::SHT_SYMTAB)?);
+        let embedded = self.mini_debug_info();
+        // The program runs whatever state this table is in.
+        let full = embedded.as_ref().unwrap_or(self).symbol_table(elf::SHT_SYMTAB);
+        symbols.extend(full.unwrap_or_default());
         Ok(symbols)
+    }
+
+    /// The ELF file with symbols that Fedora and RHEL compress into a stripped file.
+    fn mini_debug_info(&self) -> Option<Self> {
+        let section = self.section(".gnu_debugdata").filter(|_| !self.has_section(".symtab"))?;
+        let compressed = self.section_data(section).ok()?;
+        let inflated = XzReader::new_mem_limit(compressed.as_slice(), false, MAX_XZ_MEMORY_KIB);
+        let mut file = File::from(memfd_create("symbols", MFdFlags::MFD_CLOEXEC).ok()?);
+        io::copy(&mut inflated.take(MAX_INFLATED_BYTES), &mut file).ok()?;
+        Self::open(file).ok()
     }
 
     /// For the address of each slot of the global offset table, the name that the loader binds it to.
@@ -68,13 +126,15 @@ impl Binary {
         Ok(slots)
     }
 
+    /// The symbol table of this kind, and the section with its names.
+    fn symbol_sections(&self, kind: u32) -> Option<(&Section, &Section)> {
+        let table = self.sections().iter().find(|section| section.sh_type.get(LE) == kind)?;
+        Some((table, self.sections().get(table.sh_link.get(LE) as usize)?))
+    }
+
     fn symbol_table(&self, kind: u32) -> Result<Vec<Symbol>, Error> {
-        let sections = self.sections();
-        let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) else {
-            return Ok(Vec::new());
-        };
-        let names = sections.get(table.sh_link.get(LE) as usize);
-        let names = self.section_data(names.ok_or(Error::Damaged("symbols have no names"))?)?;
+        let Some((table, names)) = self.symbol_sections(kind) else { return Ok(Vec::new()) };
+        let names = self.section_data(names)?;
         let mut name_bytes = 0;
         let convert = |entry: Sym64<LittleEndian>| {
             let name = string_at(&names, entry.st_name.get(LE)).unwrap_or_default();
@@ -82,19 +142,7 @@ impl Binary {
             if name_bytes > MAX_NAME_BYTES {
                 return Err(Error::TooLarge(name_bytes as u64));
             }
-            let unversioned = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-            Ok(Symbol {
-                name: String::from_utf8_lossy(unversioned).into_owned(),
-                address: Address(entry.st_value.get(LE)),
-                size: entry.st_size.get(LE),
-                kind: match entry.st_type() {
-                    _ if entry.st_shndx.get(LE) == elf::SHN_UNDEF => SymbolKind::Import,
-                    elf::STT_FUNC => SymbolKind::Function,
-                    elf::STT_GNU_IFUNC => SymbolKind::Resolver,
-                    elf::STT_OBJECT => SymbolKind::Data,
-                    _ => SymbolKind::Other,
-                },
-            })
+            Ok(Symbol::new(&entry, name))
         };
         self.section_table(table)?.into_iter().map(convert).collect()
     }

@@ -148,6 +148,7 @@ pub fn write(run: &Run, output: &mut dyn Write) -> io::Result<()> {
         // They are text, since pprof drops a label whose number is 0.
         let labels = [
             ("rank", process.rank.map(|rank| rank.to_string())),
+            ("world", run.world_of(task.process).number().map(|world| world.to_string())),
             ("thread", Some(task.number.to_string())),
             ("pid", Some(process.pid.to_string())),
             ("host", Some(run.header(task.node).host.clone())),

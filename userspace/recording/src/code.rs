@@ -45,6 +45,9 @@ pub struct SymbolFrame {
     /// The line, or 0.
     #[prost(uint32, tag = "3")]
     pub line: u32,
+    /// The name that `function` was demangled from, as a string id, or 0.
+    #[prost(uint32, tag = "4")]
+    pub linker_name: u32,
 }
 
 /// A process maps a module.

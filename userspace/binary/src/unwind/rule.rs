@@ -106,7 +106,7 @@ impl Rule {
     }
 
     /// Whether rsp points at the return address, as it does on entry and at a tail call.
-    pub(crate) fn is_frameless(&self) -> bool {
+    pub fn is_frameless(&self) -> bool {
         (self.kind, self.register, self.offset) == (RuleKind::Offset, register::SP, 8)
     }
 }

@@ -1,5 +1,7 @@
 //! Loads a file's unwind rules into the kernel, as the B-tree that `bpf/shared.h` describes.
 
+use std::ops::Range;
+
 use bprof_binary::unwind::{Row, Rule};
 use bprof_recording::ModuleId;
 use libbpf_rs::{MapCore, MapFlags};
@@ -29,6 +31,19 @@ impl Bpf {
             }
         }
         Ok(())
+    }
+
+    /// Says that the mapping at `addresses` of a process holds `file` from `offset` on.
+    pub(crate) fn set_code_origin(
+        &self,
+        (pid, initial_sp): (u32, u64),
+        addresses: &Range<u64>,
+        (file, offset): (ModuleId, u64),
+    ) -> libbpf_rs::Result<()> {
+        let Range { start, end } = *addresses;
+        let key = types::moved_code_key { pid: pid.into(), initial_sp, start, end };
+        let origin = types::code_origin { offset, file: file.0.into() };
+        self.maps().moved_code.update(bytes_of(&key), bytes_of(&origin), MapFlags::ANY)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The code that a process maps at one moment.
 
+use std::cell::LazyCell;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bprof_binary::FileOffset;
@@ -11,7 +12,7 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 
 use super::owner::Owner;
-use super::{Module, Modules};
+use super::{Module, Modules, moved_code};
 use crate::error::While;
 use crate::{Credentials, Error, proc};
 
@@ -20,6 +21,8 @@ pub(crate) struct Mapping {
     pub(crate) addresses: Range<u64>,
     pub(crate) offset: u64,
     pub(crate) module: Arc<Module>,
+    /// Whether it is a copy of the module's code in other memory, where the kernel places no probes.
+    pub(crate) is_moved: bool,
     /// The file offset at which the file's writable mappings begin, if it has any.
     writable_from: Option<u64>,
 }
@@ -36,6 +39,11 @@ impl Module {
     pub(crate) fn is_c_library(&self) -> bool {
         let name = self.name();
         ["libc.so", "libc-", "libpthread"].iter().any(|start| name.starts_with(start))
+    }
+
+    /// The C library can be run as a program too, but nobody's job is that.
+    fn is_program(&self) -> bool {
+        !self.is_c_library() && self.binary.as_ref().is_some_and(|binary| binary.is_program())
     }
 
     fn is_loader(&self) -> bool {
@@ -76,6 +84,7 @@ impl AddressSpace {
             Ok(Mapping {
                 addresses: 0..0,
                 offset: 0,
+                is_moved: false,
                 writable_from: None,
                 module: module.ok_or_else(|| unreadable("it is no 64-bit x86 ELF file".into()))?,
             })
@@ -98,25 +107,44 @@ impl AddressSpace {
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::WRITE)) {
             writable.entry((map.dev, map.inode)).or_insert(map.offset);
         }
-        let mut mappings = Vec::new();
-        for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
+        let (mut mappings, program_code) =
+            (Vec::new(), LazyCell::new(|| moved_code::program_code(tid)));
+        for (index, map) in maps.iter().enumerate() {
+            if !map.perms.contains(MMPermissions::EXECUTE) {
+                continue;
+            }
             let addresses = map.address.0..map.address.1;
-            let module = match map.pathname {
+            let own = match map.pathname {
                 MMapPath::Vdso => modules.get(ModuleId::VDSO),
                 _ if map.inode == 0 => modules.get(ModuleId::ANONYMOUS),
                 _ => modules
                     .mapped(tid, &addresses, &owner)
                     .or_else(|| modules.get(ModuleId::UNKNOWN)),
-            };
-            let writable_from = writable.get(&(map.dev, map.inode)).copied();
-            mappings.push(Mapping {
-                addresses,
-                offset: map.offset,
-                module: module?,
-                writable_from,
+            }?;
+            // A copy that starts with the file's header looks like an ELF file, but not one with a name.
+            let is_named = matches!(&map.pathname, MMapPath::Path(path) if !is_deleted(path));
+            let origin = (!is_named && own.id != ModuleId::VDSO).then(|| {
+                let next = maps.0.get(index + 1);
+                moved_code::origin(tid, &addresses, next, &program_code, modules, &owner)
             });
+            let origin = origin.flatten().filter(|(module, _)| module.id != own.id);
+            let is_moved = origin.is_some();
+            let (module, offset) = origin.unwrap_or((own, map.offset));
+            let file = if is_moved {
+                maps.iter()
+                    .find(|it| matches!(&it.pathname, MMapPath::Path(path) if *path == module.path))
+            } else {
+                Some(map)
+            };
+            let writable_from = file.and_then(|it| writable.get(&(it.dev, it.inode)).copied());
+            mappings.push(Mapping { addresses, offset, module, is_moved, writable_from });
         }
-        let executable = modules.linked(&link).map(|module| module.id);
+        let executable = modules.linked(&link).map(|started| {
+            // `ld.so ./app` starts the loader, which then maps the program.
+            let mut files = mappings.iter().map(|mapping| &mapping.module);
+            let loaded = started.is_loader().then(|| files.find(|it| it.is_program())).flatten();
+            loaded.unwrap_or(&started).id
+        });
         // After an exit or an exec meanwhile, we have half of its mappings, or another program's.
         (std::fs::read_link(&link).ok()? == program && !mappings.is_empty()).then_some(())?;
         Some(Self { mappings, executable, is_under_ptrace: status.tracerpid != 0 })
@@ -174,20 +202,20 @@ impl AddressSpace {
 
     /// Whether a static program has loaded another program, as Valgrind and QEMU do to translate it.
     pub(crate) fn runs_foreign_code(&self) -> bool {
-        // The C library can be run as a program, and a static program loads it with any plugin.
-        let is_other_program = |module: &&Arc<Module>| {
-            Some(module.id) != self.executable
-                && !module.is_c_library()
-                && module.binary.as_ref().is_some_and(|binary| binary.is_program())
-        };
+        let is_other_program =
+            |module: &&Arc<Module>| Some(module.id) != self.executable && module.is_program();
         self.has_foreign_loader() && self.files().iter().any(is_other_program)
+    }
+
+    /// The mapping that holds `address`.
+    pub(super) fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
+        self.mappings[..after].last().filter(|mapping| mapping.addresses.contains(&address))
     }
 
     /// The module and file offset at `address`.
     pub(crate) fn place(&self, address: u64) -> Option<(&Arc<Module>, u64)> {
-        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
-        let mapping =
-            self.mappings[..after].last().filter(|mapping| mapping.addresses.contains(&address))?;
+        let mapping = self.mapping_at(address)?;
         let is_anonymous = mapping.module.id == ModuleId::ANONYMOUS;
         let offset =
             if is_anonymous { 0 } else { address - mapping.addresses.start + mapping.offset };
@@ -216,4 +244,9 @@ impl AddressSpace {
             (module.id != ModuleId::ANONYMOUS).then(|| module.table().rule_at(FileOffset(offset)));
         Some(Code { frame: (module.id, offset), rule })
     }
+}
+
+/// The kernel says this of every file that has no name, such as those behind shared memory and huge pages.
+fn is_deleted(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(" (deleted)")
 }

@@ -3,6 +3,7 @@
 mod address_space;
 mod debug_file;
 mod modules;
+mod moved_code;
 mod naming;
 mod owner;
 mod unwinder;

@@ -7,14 +7,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once, OnceLock};
 
-use bprof_binary::Binary;
 use bprof_binary::unwind::UnwindTable;
+use bprof_binary::{Binary, DebugFiles};
 use bprof_recording::{self as recording, ModuleId, NoticeKind};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use procfs::process::{MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 
+use super::address_space::Mapping;
+use super::debug_file::DebugSearch;
 use super::owner::Owner;
 use crate::bpf::{Bpf, NewFile};
 use crate::sink::Sink;
@@ -37,9 +39,9 @@ impl Module {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Its separate debug file.
-    pub(crate) fn debug_file(&self) -> Option<Binary> {
-        super::debug_file::find(self)
+    /// The other files that its debug information is in.
+    pub(crate) fn debug_files(&self) -> Option<Box<dyn DebugFiles>> {
+        Some(Box::new(DebugSearch::new(self)?))
     }
 
     /// Its unwind rules, compiled on first use.
@@ -109,6 +111,15 @@ impl<'a> Modules<'a> {
         });
     }
 
+    /// Tells the kernel whose code `mapping` holds, in the process with this pid and first stack pointer.
+    pub(super) fn tell_origin(&self, process: (u32, u64), mapping: &Mapping) {
+        if let Some((bpf, ..)) = self.recording {
+            // If this fails, the kernel sends the next stack too.
+            bpf.set_code_origin(process, &mapping.addresses, (mapping.module.id, mapping.offset))
+                .ok();
+        }
+    }
+
     /// The file that thread `tid` maps at `addresses`.
     pub(super) fn mapped(
         &self,
@@ -117,11 +128,16 @@ impl<'a> Modules<'a> {
         owner: &Arc<Owner>,
     ) -> Option<Arc<Module>> {
         let link = proc::path(tid, &format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
-        if let Some(known) = self.linked(&link) {
+        self.behind(&link, owner)
+    }
+
+    /// The file that a link under `/proc` leads to.
+    pub(super) fn behind(&self, link: &Path, owner: &Arc<Owner>) -> Option<Arc<Module>> {
+        if let Some(known) = self.linked(link) {
             return Some(known);
         }
-        let file = owner.open_link(&link).ok()?;
-        let path = fs::read_link(&link).ok()?;
+        let file = owner.open_link(link).ok()?;
+        let path = fs::read_link(link).ok()?;
         let deleted =
             path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from);
         self.opened(file, deleted.unwrap_or(path), owner)

@@ -22,8 +22,8 @@ pub(crate) fn name_locations(
     sink: &Sink,
     options: &Options,
 ) {
-    let (files, unreadable, routines) = Default::default();
-    let mut namer = Namer { bpf, sink, options, files, unreadable, routines };
+    let (files, reported, routines) = Default::default();
+    let mut namer = Namer { bpf, sink, options, files, reported, routines };
     // A location can get here before another thread has opened its file.
     let mut waiting = Vec::new();
     loop {
@@ -45,7 +45,8 @@ struct Namer<'a> {
     sink: &'a Sink,
     options: &'a Options,
     files: FxHashMap<ModuleId, (Symbolizer, Routines)>,
-    unreadable: FxHashSet<ModuleId>,
+    /// Those that a notice has been written about.
+    reported: FxHashSet<ModuleId>,
     /// The id of each that was recorded.
     routines: FxHashMap<(ModuleId, Address), u32>,
 }
@@ -60,6 +61,7 @@ impl Namer<'_> {
             function: builder.string(&frame.function),
             file: frame.file.as_ref().map_or(0, |file| builder.string(file)),
             line: frame.line.unwrap_or(0),
+            linker_name: frame.linker_name.as_ref().map_or(0, |name| builder.string(name)),
         });
         let symbol =
             Symbol { location: location.id.0, frames: frames.collect(), routine, innermost_loop };
@@ -101,28 +103,26 @@ impl Namer<'_> {
     fn frames(&mut self, module: &Module, offset: u64) -> Vec<SourceFrame> {
         if let Some(binary) = &module.binary {
             let (symbolizer, _) = self.files.entry(module.id).or_insert_with(|| {
-                let debug = (!self.options.is_frugal).then(|| module.debug_file()).flatten();
-                let symbolizer = Symbolizer::new(
-                    module.name(),
-                    binary.clone(),
-                    debug,
-                    module.table().clone(),
-                    !self.options.is_frugal,
-                );
-                if symbolizer.skips_lines() && !self.options.is_frugal {
-                    let text = format!(
-                        "The debug information of {} is damaged or over the limit of 512 MiB, so \
-                         it has no lines.",
-                        module.name()
-                    );
-                    self.sink.notice(NoticeKind::Sampling, None, text);
-                }
+                let wants_lines = !self.options.is_frugal;
+                let debug_files = wants_lines.then(|| module.debug_files()).flatten();
+                let (name, table) = (module.name(), module.table().clone());
+                let symbolizer =
+                    Symbolizer::new(name, binary.clone(), debug_files, table, wants_lines);
                 let routines = Routines::new(&symbolizer);
                 (symbolizer, routines)
             });
-            return symbolizer.frames(FileOffset(offset));
+            let frames = symbolizer.frames(FileOffset(offset));
+            if let Some(problem) = symbolizer.problem().filter(|_| self.reported.insert(module.id))
+            {
+                let text = format!(
+                    "The debug information of {} {problem}, so it may lack lines and inlined functions.",
+                    module.name()
+                );
+                self.sink.notice(NoticeKind::Sampling, None, text);
+            }
+            return frames;
         }
-        if module.path.is_absolute() && self.unreadable.insert(module.id) {
+        if module.path.is_absolute() && self.reported.insert(module.id) {
             let text = format!(
                 "{} is gone, unreadable to its user or not ELF, so its code has no names.",
                 module.path.display()
@@ -131,10 +131,7 @@ impl Namer<'_> {
         }
         let function =
             (module.id == ModuleId::KERNEL).then(|| self.bpf.kernel_function(offset)).flatten();
-        vec![SourceFrame {
-            function: function.unwrap_or_else(|| module.name()),
-            file: None,
-            line: None,
-        }]
+        let function = function.unwrap_or_else(|| module.name());
+        vec![SourceFrame { function, ..SourceFrame::default() }]
     }
 }

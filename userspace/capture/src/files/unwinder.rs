@@ -21,6 +21,9 @@ const MAX_REMEMBERED: usize = 4096;
 /// A module and an offset in it.
 type Frame = (ModuleId, u64);
 
+/// A copy starts at this frame if the kernel has met code that may have been moved out of its file.
+const UNIDENTIFIED: Frame = (ModuleId::ANONYMOUS, 0);
+
 /// Work for the thread.
 pub(crate) enum Unwinding {
     /// A stack of this thread runs through a new file.
@@ -99,7 +102,11 @@ pub(crate) fn run_unwinder(
                 let pages = stack.copy.code_pages;
                 let changed = code_pages.insert(stack.image.process, pages) != Some(pages);
                 // The mappings come first: compiling rules takes longer than some processes live.
-                let space = mappings_for(&stack, changed, modules);
+                let space = if stack.frames.last() == Some(&UNIDENTIFIED) {
+                    identify_code(&mut stack, modules)
+                } else {
+                    mappings_for(&stack, changed, modules)
+                };
                 let missing = stack.frames.last().and_then(|&(module, _)| load_rules(module));
                 let completeness = match space {
                     Some(space) => walk_copy(&mut stack, &space),
@@ -113,6 +120,18 @@ pub(crate) fn run_unwinder(
             }
         }
     }
+}
+
+/// Finds out whose code the copy starts in, for this stack and for the kernel's later ones.
+fn identify_code(stack: &mut CopiedStack, modules: &Modules<'_>) -> Option<Arc<AddressSpace>> {
+    let (image, ip) = (&stack.image, stack.copy.registers.ip);
+    let fresh = AddressSpace::read(image.pid, modules).map(Arc::new);
+    // After its exit, the mappings from before the move say the same.
+    let space = fresh.or_else(|| image.space.lock().clone())?;
+    *image.space.lock() = Some(space.clone());
+    modules.tell_origin((image.pid, stack.copy.initial_sp), space.mapping_at(ip)?);
+    *stack.frames.last_mut()? = space.place(ip).map(|(module, offset)| (module.id, offset))?;
+    Some(space)
 }
 
 /// Mappings that agree with the kernel about the frame where the copy starts.

@@ -49,7 +49,10 @@ pub(super) fn nothing_matches(set: &ProbeSet, modules: &[&Module]) -> String {
 pub(super) fn symbols(module: &Module, binary: &Binary, with_debug_file: bool) -> Vec<Symbol> {
     let mut symbols = binary.symbols().unwrap_or_default();
     symbols.extend(
-        with_debug_file.then(|| module.debug_file()?.symbols().ok()).flatten().unwrap_or_default(),
+        with_debug_file
+            .then(|| module.debug_files()?.separate()?.symbols().ok())
+            .flatten()
+            .unwrap_or_default(),
     );
     symbols.retain(|symbol| symbol.kind != SymbolKind::Import);
     symbols

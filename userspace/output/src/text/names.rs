@@ -1,5 +1,6 @@
 //! Fits names into a width, giving up the least telling parts first.
 
+use bprof_recording::fold_brackets;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Shortens a function's name: its template arguments go, then its parameters, then outer scopes.
@@ -9,11 +10,11 @@ pub fn function(name: &str, width: usize) -> String {
         return name.into();
     }
     let name = name.replace("(anonymous namespace)::", "");
-    let without_templates = fold(&name, '<', '>', "<…>");
+    let without_templates = fold_brackets(&name, '<', '>', "<…>");
     if fits(&without_templates) {
         return without_templates;
     }
-    let mut bare = fold(&without_templates, '(', ')', "").replace(" const", "");
+    let mut bare = fold_brackets(&without_templates, '(', ')', "").replace(" const", "");
     // The class and the method are kept.
     while !fits(&bare) && bare.matches("::").count() > 1 {
         bare = bare.split_once("::").map_or(bare.clone(), |(_, inner)| inner.into());
@@ -54,24 +55,6 @@ fn within(characters: impl Iterator<Item = char>, width: usize) -> impl Iterator
         *used += character.width().unwrap_or(0);
         (*used <= width).then_some(character)
     })
-}
-
-/// Replaces each outermost bracketed part. The brackets in an operator's name are not such a part.
-fn fold(name: &str, open: char, close: char, replacement: &str) -> String {
-    let mut folded = String::new();
-    let mut depth = 0;
-    for character in name.chars() {
-        let before = folded.strip_suffix([open, '-']).unwrap_or(&folded);
-        if depth == 0 && (before.ends_with("operator") || character != open) {
-            folded.push(character);
-        } else if character == open {
-            depth += 1;
-        } else if character == close {
-            depth -= 1;
-            folded += if depth == 0 { replacement } else { "" };
-        }
-    }
-    folded
 }
 
 #[cfg(test)]

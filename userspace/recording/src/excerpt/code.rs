@@ -156,6 +156,7 @@ impl Code {
                     function: string(frame.function),
                     file: string(frame.file),
                     line: frame.line,
+                    linker_name: string(frame.linker_name),
                 })
                 .collect();
             builder.records().symbols.push(Symbol {
