@@ -185,9 +185,7 @@ __noinline int forget_ended_calls(struct thread *thread, u64 frame)
 /* Has user space put a probe where the innermost call will return to. */
 static __always_inline void watch_return(struct thread *thread)
 {
-	struct handle found = {};
-
-	find_handle(thread, VALUE_RETURN_SITE, frame_at(thread, innermost_call(thread)->return_address), &found);
+	handle_ticket(thread, VALUE_RETURN_SITE, frame_at(thread, innermost_call(thread)->return_address));
 }
 
 static __always_inline void enter(struct thread *thread, struct site *site, u64 frame)
@@ -350,12 +348,13 @@ int on_call(struct pt_regs *context)
 		return 0;
 	}
 
-	catch_up_if_behind(thread, task);
 	frame = registers[site->frame_register & 15] + site->frame_offset;
 	thread->ip = context->ip;
 	thread->file = site->file;
 	thread->event.header = new_header(EVENT_ENTER, task);
 	thread->event.function = site->function;
+	if (is_behind(thread))
+		catch_up(thread, &thread->event.header);
 	if (site->roles & SITE_SENDS_STACK)
 		thread->stack_ticket = call_stack_ticket(context->ip, registers[SP], frame - 8);
 	if (site->roles & SITE_ENTERS)

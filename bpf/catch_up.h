@@ -73,7 +73,7 @@ __noinline int catch_up(struct thread *thread, struct header *header)
 	return 0;
 }
 
-/* The thread must not be running a probe, other than the one that calls this. */
+/* For programs other than the probes. The thread must be asleep or in its own code. */
 static __always_inline void catch_up_if_behind(struct thread *thread, struct task_struct *task)
 {
 	struct header header;
