@@ -97,6 +97,10 @@ fn one_second_shows_the_rank_that_the_others_wait_for(mpi: Mpi) {
     let mut job = Running::start(&mut mpi.job(4, &[&trouble(mpi, ""), "deadlock"]));
     job.wait_for("ready");
     profile.attach("-d 1", job.pid()).finish().succeeded();
+    assert_contains(
+        &profile.view("mpi").notes,
+        &["no traced calls in ranks 0-3:", "begun before the probes were attached"],
+    );
     let groups = profile.view("where").rows;
     let seen: Vec<_> = groups
         .iter()

@@ -25,7 +25,7 @@ pub(crate) enum Missing {
 pub(crate) struct Coverage {
     /// Until when it ran with no probes, if it did.
     late: Option<Nanos>,
-    /// The times in which events were lost, in order and apart.
+    /// The times in which events were lost or the agent did not record, in order and apart.
     losses: Vec<Range<Nanos>>,
     /// When the first function of each kind was shed.
     shed: Shed,
@@ -75,7 +75,12 @@ impl Coverage {
                 }
             }
         }
-        each.iter_mut().for_each(Self::merge_losses);
+        let holes =
+            Vec::from_iter(run.nodes.iter().map(|node| Vec::from_iter(node.unrecorded_times())));
+        for (coverage, process) in each.iter_mut().zip(&run.processes) {
+            coverage.losses.extend_from_slice(&holes[process.node]);
+            coverage.merge_losses();
+        }
         for change in calls::probe_changes(run, NoticeKind::Shed) {
             let (function, Some(role)) = (&run.functions[change.function], roles[change.function])
             else {

@@ -23,7 +23,7 @@ pub(super) enum Cause {
 
 const SENTENCES: [(Cause, &str); 10] = [
     (Cause::AttachedLate, "tracing began when messages may have been under way"),
-    (Cause::Lost, "events were lost"),
+    (Cause::Lost, "events were lost or not recorded"),
     (Cause::Shed, "a function that sends or receives was shed"),
     (Cause::Communicator, "the recording does not identify a communicator or a rank"),
     (Cause::Wildcard, "a receive had a wildcard and no status"),
