@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use bprof_analysis::Run;
+use bprof_recording::fold_brackets;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
@@ -106,6 +107,9 @@ struct Function {
     id: u64,
     #[prost(uint64, tag = "2")]
     name: u64,
+    /// What pprof demangles when it is asked for more or less detail.
+    #[prost(uint64, tag = "3")]
+    system_name: u64,
     #[prost(uint64, tag = "4")]
     file: u64,
 }
@@ -199,14 +203,23 @@ impl Builder {
             return id;
         }
         let (id, location) = (self.locations.len() as u64 + 1, run.location(index));
-        let lines = location.frames.iter().rev().map(|frame| {
-            let (name, file) = (
-                self.string(&frame.function),
+        let lines = location.frames.iter().enumerate().rev().map(|(depth, frame)| {
+            let linker_name = location.linker_names.get(depth).and_then(Option::as_deref);
+            let (system_name, file) = (
+                self.string(linker_name.unwrap_or(&frame.function)),
                 self.string(frame.file.as_deref().unwrap_or_default()),
             );
-            let function = *self.functions.entry((name, file)).or_insert_with(|| {
+            let is_cpp = linker_name.is_some_and(|name| name.starts_with("_Z"))
+                && frame.function.contains('(');
+            let function = self.functions.get(&(system_name, file)).copied().unwrap_or_else(|| {
                 let id = self.profile.functions.len() as u64 + 1;
-                self.profile.functions.push(Function { id, name, file });
+                let name = if is_cpp {
+                    self.string(&outline(&frame.function))
+                } else {
+                    self.string(&frame.function)
+                };
+                self.profile.functions.push(Function { id, name, system_name, file });
+                self.functions.insert((system_name, file), id);
                 id
             });
             Line { function, line: frame.line.unwrap_or(0) }
@@ -216,4 +229,10 @@ impl Builder {
         self.profile.locations.push(Location { id, mapping, address, lines });
         *self.locations.entry(index).or_insert(id)
     }
+}
+
+/// A C++ name as pprof shows one by default: with no template arguments and no parameters.
+fn outline(name: &str) -> String {
+    let name = fold_brackets(&name.replace("(anonymous namespace)::", ""), '<', '>', "");
+    fold_brackets(&name, '(', ')', "").replace(" const", "")
 }

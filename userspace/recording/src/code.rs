@@ -14,6 +14,9 @@ pub struct Module {
     /// The GNU build id, if it has one.
     #[prost(bytes = "vec", tag = "3")]
     pub build_id: Vec<u8>,
+    /// `mpi` or `openmp` if it exports that runtime's entry points, whatever its name.
+    #[prost(string, tag = "4")]
+    pub runtime: String,
 }
 
 /// The source frames of one location.

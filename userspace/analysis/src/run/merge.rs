@@ -53,7 +53,7 @@ impl Merger {
         let modules: FxHashMap<u32, usize> = tables
             .modules
             .iter()
-            .map(|module| (module.id, self.module(&module.path, &module.build_id)))
+            .map(|module| (module.id, self.module(&module.path, &module.build_id, &module.runtime)))
             .collect();
         let first_stack = self.add_stacks(&tables, &modules)?;
         let run = &mut self.run;
@@ -167,7 +167,7 @@ impl Merger {
         self.run
     }
 
-    fn module(&mut self, path: &str, build_id: &[u8]) -> usize {
+    fn module(&mut self, path: &str, build_id: &[u8], runtime: &str) -> usize {
         *self.modules.entry((path.into(), build_id.into())).or_insert_with(|| {
             let name = path.rsplit('/').next().unwrap_or(path).into();
             self.run.modules.push(Module {
@@ -175,6 +175,7 @@ impl Merger {
                 name,
                 build_id: build_id.into(),
                 is_executable: false,
+                runtime: runtime.into(),
             });
             self.run.modules.len() - 1
         })
@@ -217,7 +218,7 @@ impl Merger {
         {
             // In a recording that was cut short, the last locations lack their module or their names.
             let module =
-                modules.get(module).copied().unwrap_or_else(|| self.module("[unknown]", &[]));
+                modules.get(module).copied().unwrap_or_else(|| self.module("[unknown]", &[], ""));
             let unnamed =
                 Frame { module: self.run.modules[module].name.clone(), ..Frame::default() };
             let mut frames = Vec::new();
@@ -249,7 +250,9 @@ impl Merger {
                     ..unnamed
                 }));
             }
+            let recorded = symbol.iter().flat_map(|symbol| &symbol.frames);
             self.run.locations.push(Location {
+                linker_names: recorded.map(|frame| string(frame.linker_name)).collect(),
                 module,
                 offset: *offset,
                 frames,

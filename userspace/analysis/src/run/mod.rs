@@ -168,7 +168,7 @@ impl Node {
 }
 
 /// An executable, a library, or code with no file.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Module {
     /// Its path as the job saw it.
     pub path: Arc<str>,
@@ -178,6 +178,8 @@ pub struct Module {
     pub build_id: Vec<u8>,
     /// Whether it is a process's executable.
     pub is_executable: bool,
+    /// `mpi` or `openmp` if it exports that runtime's entry points, whatever its name.
+    pub(crate) runtime: Arc<str>,
 }
 
 /// An instruction.
@@ -189,6 +191,9 @@ pub struct Location {
     pub offset: u64,
     /// The compiled function, then those inlined into it. Never empty.
     pub frames: Vec<Arc<Frame>>,
+    /// For each frame, the name that was demangled, if one was. They are not in the frames, since copies of
+    /// a function that have one name are one function.
+    pub linker_names: Vec<Option<Arc<str>>>,
     pub(crate) routine: Option<Arc<Routine>>,
     /// An index of the routine's loops.
     pub(crate) innermost_loop: Option<usize>,

@@ -127,7 +127,7 @@ fn add_stack(run: &mut Run) -> u32 {
     let name = Arc::<str>::from("[unknown]");
     let module = run.modules.iter().position(|module| module.path == name).unwrap_or_else(|| {
         let (path, name) = (name.clone(), name.clone());
-        run.modules.push(Module { path, name, build_id: Vec::new(), is_executable: false });
+        run.modules.push(Module { path, name, ..Module::default() });
         run.modules.len() - 1
     });
     let frame = Frame { function: NO_FUNCTION.into(), module: name, ..Frame::default() };

@@ -20,7 +20,7 @@ use super::debug_file::DebugSearch;
 use super::owner::Owner;
 use crate::bpf::{Bpf, NewFile};
 use crate::sink::Sink;
-use crate::{Credentials, Unwind, proc};
+use crate::{Credentials, ProbeSet, Unwind, proc};
 
 /// A mapped file.
 pub(crate) struct Module {
@@ -211,9 +211,11 @@ impl<'a> Modules<'a> {
     ) -> Arc<Module> {
         let binary = file.and_then(|file| Binary::open(file).ok()).map(Arc::new);
         let build_id = binary.as_ref().and_then(|binary| binary.build_id()).unwrap_or_default();
-        let record =
-            recording::Module { id: id.0, path: path.to_string_lossy().into_owned(), build_id };
         if let Some((_, sink, _)) = self.recording {
+            let runtime =
+                binary.as_deref().and_then(ProbeSet::runtime_of).unwrap_or_default().into();
+            let path = path.to_string_lossy().into_owned();
+            let record = recording::Module { id: id.0, path, build_id, runtime };
             sink.lock().records().modules.push(record);
         }
         let module = Arc::new(Module {
