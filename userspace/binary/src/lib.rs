@@ -23,4 +23,4 @@ pub use error::Error;
 pub use linker_name::{LinkerName, Part, whole_function};
 pub use routines::{Lines, Position, Routine, Routines};
 pub use symbolize::{SourceFrame, Symbolizer};
-pub use symbols::{Symbol, SymbolKind};
+pub use symbols::{Symbol, SymbolKind, obscurity};

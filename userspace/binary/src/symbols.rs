@@ -12,7 +12,7 @@ use object::LittleEndian;
 use object::elf::{self, Rela64, Sym64};
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::aliases::obscurity;
+pub use self::aliases::obscurity;
 pub(crate) use self::by_address::FunctionSymbols;
 use crate::elf::{LE, Section, string_at};
 use crate::{Address, Binary, Error};

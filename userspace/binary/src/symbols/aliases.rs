@@ -12,7 +12,7 @@ const OBSOLETE: [&str; 12] = [
 ///
 /// Libraries make their other names by adding to that one (`__libc_malloc`, `expf32x`, `fopen64`,
 /// `PMPI_Send`, `dgemm_`), or by writing it in capitals (`DGEMM`).
-pub(crate) fn obscurity(symbol: &Symbol) -> impl Ord + use<> {
+pub fn obscurity(symbol: &Symbol) -> impl Ord + use<> {
     let name = symbol.name.as_str();
     let is_mangled = name.starts_with("_Z") || name.contains("_MOD_");
     let underscores = if is_mangled { 0 } else { name.len() - name.trim_start_matches('_').len() };

@@ -2,11 +2,11 @@
 
 use std::cell::LazyCell;
 
-use bprof_binary::{Address, Symbol, SymbolKind, demangle, x86};
+use bprof_binary::{Address, Symbol, SymbolKind, demangle, obscurity, x86};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::set::{Define, Found, ProbeSet};
-use super::spellings::{Naming, hint, rank, symbols};
+use super::spellings::{Asked, Definitions};
 use super::value::Reading;
 use crate::files::Module;
 
@@ -45,8 +45,9 @@ pub(super) fn find(
     let Some(binary) = module.binary.as_ref().filter(|_| !sets.is_empty()) else {
         return Default::default();
     };
-    let symbols = symbols(module, binary, sets.iter().any(|(_, set)| set.origin.is_some()));
-    let naming = Naming::of(&symbols);
+    let definitions =
+        Definitions::read(module, binary, sets.iter().any(|(_, set)| set.origin.is_some()));
+    let symbols = &definitions.symbols;
     let (mut matches, mut matched_sets, mut taken) = (Vec::new(), Vec::new(), FxHashSet::default());
     for (index, set) in sets {
         let markers: FxHashSet<_> = set.defines.iter().flat_map(Define::markers).collect();
@@ -60,35 +61,24 @@ pub(super) fn find(
         };
         let excluded: FxHashSet<_> =
             symbols.iter().filter(is_excluded).map(|symbol| symbol.address).collect();
-        let hint = hint(set);
-        let mut found: Vec<_> = symbols
-            .iter()
-            .filter_map(|symbol| {
-                Some((rank(set, naming.source_symbol(symbol)?, hint.as_deref())?, symbol))
-            })
-            .collect();
-        if is_executable && symbols.iter().all(|symbol| symbol.name != "__libc_start_main") {
-            // A program may have a `send` of its own, which is not the C library's.
-            found.retain(|&((entry, _), _)| set.functions[entry].only_if.is_none());
+        let mut found = definitions.asked_by(set);
+        // A program's own `send` is not the C library's, unless that is linked in.
+        let is_optional = |asked: &Asked| set.functions[asked.rank.0].only_if.is_some();
+        if is_executable && found.iter().all(is_optional) {
+            found.clear();
         }
         // Of several names for one address, the one that the set lists first and then the plainest wins.
-        found
-            .sort_by_key(|&(rank, symbol)| (rank, symbol.name.starts_with('_'), symbol.name.len()));
+        found.sort_by_cached_key(|asked| (asked.rank, obscurity(&asked.symbol)));
         matched_sets.extend((!found.is_empty()).then_some(index));
         let mut aliases = FxHashMap::<_, Vec<_>>::default();
-        found.iter().for_each(|(_, symbol)| {
+        found.iter().for_each(|Asked { symbol, .. }| {
             aliases.entry(symbol.address).or_default().push(symbol.name.clone())
         });
-        for ((entry, _), symbol) in found {
-            let name = demangle(
-                naming
-                    .source_symbol(symbol)
-                    .and_then(|name| name.strip_prefix(&set.strip_prefix))
-                    .unwrap_or(&symbol.name),
-            );
+        for Asked { rank: (entry, _), symbol, name } in found {
+            let name = demangle(name.strip_prefix(&set.strip_prefix).unwrap_or(&name));
             let readings = set.readings(&set.functions[entry], &name, &has).unwrap_or_default();
             let addresses = if symbol.kind == SymbolKind::Resolver {
-                x86::implementations(binary, symbol)
+                x86::implementations(binary, &symbol)
             } else {
                 vec![symbol.address]
             };

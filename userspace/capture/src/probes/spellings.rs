@@ -1,145 +1,184 @@
-//! The names by which a probe set may ask for a function, and the nearest ones when it finds none.
+//! The functions of one file, and the names by which a probe set may ask for them.
 
-use std::borrow::Cow;
+mod forms;
+mod query;
+mod suggestions;
 
-use bprof_binary::{Binary, Symbol, SymbolKind, demangle, without_parameters};
+use bprof_binary::{Address, Binary, DebugInfo, LinkerName, Part, Symbol, SymbolKind};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::forms::Forms;
+use self::query::{Hit, Query, hint};
+pub(super) use self::suggestions::nothing_matches;
 use super::set::ProbeSet;
 use crate::files::Module;
 
-const SUGGESTIONS: usize = 3;
+/// How the symbols of the Fortran runtimes of GCC, Flang and Intel begin.
+const FORTRAN_RUNTIMES: [&str; 3] = ["_gfortran_", "_FortranA", "for_set_reentrancy"];
 
-/// Says that a user's set matches nothing in `modules`, and what they may have meant.
-pub(super) fn nothing_matches(set: &ProbeSet, modules: &[&Module]) -> String {
-    let origin = set.origin.as_deref().unwrap_or(&set.name);
-    let searched: Vec<_> =
-        modules.iter().filter(|module| set.applies_to(&module.path, false)).collect();
-    let (what, near) = if searched.is_empty() {
-        let wanted = set.libraries.texts().next().unwrap_or_default();
-        (
-            "names no file that the job maps",
-            nearest(&wanted, modules.iter().map(|module| module.name())),
-        )
-    } else {
-        let wanted = set
-            .functions
-            .iter()
-            .flat_map(|functions| functions.symbols.texts())
-            .next()
-            .unwrap_or_default();
-        let names = searched
-            .iter()
-            .filter_map(|module| Some(symbols(module, module.binary.as_ref()?, false)))
-            .flat_map(|symbols| {
-                let naming = Naming::of(&symbols);
-                symbols.into_iter().filter_map(move |symbol| {
-                    Some(without_parameters(&demangle(naming.source_symbol(&symbol)?)).to_owned())
-                })
-            });
-        ("matches no function", nearest(&wanted, names))
-    };
-    match near.as_slice() {
-        [] => format!(
-            "{origin} {what}; an inlined or stripped function cannot be traced, and `bpftrace-prof probes` lists what can"
-        ),
-        near => format!("{origin} {what}; did you mean {}?", near.join(", ")),
+/// What a file defines.
+pub(super) struct Definitions<'a> {
+    module: &'a Module,
+    pub(super) symbols: Vec<Symbol>,
+    /// The names in the source of the Fortran procedure at an address. Its symbol may say nothing of them.
+    fortran_names: FxHashMap<Address, Vec<String>>,
+    is_go: bool,
+}
+
+/// A function that a set asks for.
+pub(super) struct Asked {
+    /// The index of the first entry that matches, and of the pattern within it.
+    pub(super) rank: (usize, usize),
+    pub(super) symbol: Symbol,
+    /// What its calls are listed as, once that is demangled.
+    pub(super) name: String,
+}
+
+/// One name of a function.
+struct Candidate<'a> {
+    symbol: &'a Symbol,
+    name: &'a str,
+    forms: Forms,
+}
+
+impl<'a> Definitions<'a> {
+    /// The built-in sets ask only for symbols of the file itself. One of the user's may use any name that a
+    /// view shows.
+    pub(super) fn read(module: &'a Module, binary: &Binary, is_for_user: bool) -> Self {
+        let (symbols, is_go) = (binary.symbols().unwrap_or_default(), binary.is_go());
+        let mut definitions = Self { module, symbols, fortran_names: FxHashMap::default(), is_go };
+        if is_for_user {
+            definitions.add_debug_names(binary);
+        }
+        definitions.symbols.retain(|symbol| symbol.kind != SymbolKind::Import);
+        definitions
     }
-}
 
-pub(super) fn symbols(module: &Module, binary: &Binary, with_debug_file: bool) -> Vec<Symbol> {
-    let mut symbols = binary.symbols().unwrap_or_default();
-    symbols.extend(
-        with_debug_file
-            .then(|| module.debug_files()?.separate()?.symbols().ok())
-            .flatten()
-            .unwrap_or_default(),
-    );
-    symbols.retain(|symbol| symbol.kind != SymbolKind::Import);
-    symbols
-}
+    /// Those that `set` asks for. A function may be there under several names.
+    pub(super) fn asked_by(&self, set: &ProbeSet) -> Vec<Asked> {
+        let rank = |names: &[&str]| {
+            set.functions.iter().enumerate().find_map(|(entry, functions)| {
+                Some((
+                    entry,
+                    names.iter().filter_map(|name| functions.symbols.position(name)).min()?,
+                ))
+            })
+        };
+        let asked = |rank, symbol: &Symbol, name: &str| Asked {
+            rank,
+            symbol: symbol.clone(),
+            name: name.into(),
+        };
+        if set.origin.is_none() {
+            let whole = self.functions().filter(|(_, name)| name.part() == Part::Whole);
+            return whole
+                .filter_map(|(it, name)| Some(asked(rank(&[name.source])?, it, name.source)))
+                .collect();
+        }
+        let patterns: Vec<_> = set.functions.iter().flat_map(|it| it.symbols.texts()).collect();
+        let only = patterns.first().filter(|_| patterns.len() == 1);
+        let candidates = self.candidates(only.and_then(|pattern| hint(pattern)));
+        // A set from a file may read arguments, which would be others in a method or a Fortran binding.
+        let Some(pattern) = only.filter(|_| set.name == "function") else {
+            let functions = candidates.filter(|it| !it.forms.is_piece);
+            return functions
+                .filter_map(|it| Some(asked(rank(&it.forms.whole())?, it.symbol, it.name)))
+                .collect();
+        };
+        let query = Query::new(pattern);
+        let hits: Vec<_> = candidates
+            .filter_map(|it| Some((query.test(&it.forms)?, it.symbol, it.name)))
+            .collect();
+        // The `*` in `operator*` or `copy(double*)` is no wildcard.
+        let has_literal = hits.iter().any(|(hit, ..)| *hit == Hit::Literal);
+        let hits = hits.into_iter().filter(|(hit, ..)| !has_literal || *hit == Hit::Literal);
+        let named = hits.map(|(_, symbol, name)| {
+            // A copy for one kind of CPU, or an OpenMP body, keeps its suffix if that was asked for.
+            let linker_name = LinkerName::parse(&symbol.name, self.is_go);
+            let unmarked = linker_name.unmarked();
+            let suffix = &unmarked[linker_name.source.len()..];
+            let keeps_suffix = linker_name.part() == Part::Outlined
+                || (!suffix.is_empty() && pattern.contains(suffix));
+            asked((0, 0), symbol, if keeps_suffix { &unmarked } else { name })
+        });
+        named.chain(self.nameless(pattern).map(|symbol| asked((0, 0), &symbol, pattern))).collect()
+    }
 
-/// What a dot in a file's symbols means.
-#[derive(Clone, Copy)]
-pub(super) enum Naming {
-    /// It starts what the compiler added, as in `solve.constprop.0` or `solve.avx2`.
-    Suffixed,
-    /// It is part of the name, as in Go's `main.solve`.
-    Dotted,
-}
+    fn functions(&self) -> impl Iterator<Item = (&Symbol, LinkerName<'_>)> {
+        let code = self.symbols.iter().filter(|symbol| symbol.kind.is_code());
+        code.map(|symbol| (symbol, LinkerName::parse(&symbol.name, self.is_go)))
+    }
 
-impl Naming {
-    pub(super) fn of(symbols: &[Symbol]) -> Self {
-        if symbols.iter().any(|symbol| symbol.name == "runtime.main") {
-            Self::Dotted
-        } else {
-            Self::Suffixed
+    /// The names that have `hint` in them, which saves demangling the others.
+    fn candidates(&self, hint: Option<String>) -> impl Iterator<Item = Candidate<'_>> {
+        let hints = hint.map(|hint| [hint.to_lowercase(), hint]);
+        let may_match = move |name: &str| {
+            hints.as_ref().is_none_or(|hints| hints.iter().any(|hint| name.contains(hint)))
+        };
+        let whole = self.functions().filter(|(_, name)| name.part() == Part::Whole);
+        let whole: FxHashSet<_> = whole.map(|(_, name)| name.source).collect();
+        let called = self.functions().filter(|(_, name)| name.part() != Part::Uncalled);
+        called.flat_map(move |(symbol, name)| {
+            // A remainder is entered from the function, which counts the call, unless all of that was inlined.
+            let is_piece = name.part() == Part::Outlined
+                || (name.part() == Part::Remainder && whole.contains(name.source));
+            let in_source = self.fortran_names.get(&symbol.address).filter(|_| !is_piece);
+            let in_source = in_source.into_iter().flatten().filter(|it| may_match(it)).map(|it| {
+                let is_program = name.is_fortran_main() || name.source == "main";
+                Candidate {
+                    symbol,
+                    name: if is_program { it } else { name.source },
+                    forms: Forms::of_fortran(it),
+                }
+            });
+            let own = may_match(&symbol.name).then(|| {
+                let forms = Forms::of_symbol(&symbol.name, self.is_go, is_piece);
+                Candidate { symbol, name: name.source, forms }
+            });
+            own.into_iter().chain(in_source).collect::<Vec<_>>()
+        })
+    }
+
+    /// Debug information is slow to read, and adds names only to Fortran and where symbols were discarded.
+    fn add_debug_names(&mut self, binary: &Binary) {
+        let files = self.module.debug_files();
+        let separate = files.as_ref().and_then(|files| files.separate()?.symbols().ok());
+        self.symbols.extend(separate.unwrap_or_default());
+        let is_fortran = |Symbol { name, .. }: &Symbol| {
+            name.contains("_MOD_")
+                || name.starts_with("_Q")
+                || FORTRAN_RUNTIMES.iter().any(|it| name.starts_with(it))
+        };
+        if self.functions().any(|(symbol, _)| symbol.is_local)
+            && !self.symbols.iter().any(is_fortran)
+        {
+            return;
+        }
+        let Ok(Some(debug_info)) = DebugInfo::load(binary, files) else { return };
+        let mut named: FxHashSet<_> = self.functions().map(|(symbol, _)| symbol.address).collect();
+        for function in debug_info.functions() {
+            if named.insert(function.address) {
+                let name = function.linker_name.unwrap_or_else(|| function.source_name.clone());
+                self.symbols.push(local_function(name, function.address));
+            }
+            if function.is_fortran {
+                self.fortran_names.entry(function.address).or_default().push(function.source_name);
+            }
         }
     }
 
-    /// The symbol of the source function that `symbol` is a whole copy of. A piece that the compiler
-    /// split off has none: it is entered from the function, which counts the call.
-    pub(super) fn source_symbol(self, symbol: &Symbol) -> Option<&str> {
-        let (name, suffix) = match self {
-            Self::Suffixed => symbol.name.split_once('.').unwrap_or((&symbol.name, "")),
-            Self::Dotted => (symbol.name.as_str(), ""),
-        };
-        let is_piece = ["cold", "part", "_omp_fn", "omp_outlined", "DIR.OMP", "resolver"]
-            .iter()
-            .any(|piece| suffix.contains(piece));
-        (matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolver)
-            && !is_piece
-            && !name.is_empty())
-        .then_some(name)
+    /// The function that a view calls `name`, if that is `module+0xstart`.
+    fn nameless(&self, name: &str) -> Option<Symbol> {
+        let digits = name.strip_prefix(&self.module.name())?.strip_prefix("+0x")?;
+        let address = Address(u64::from_str_radix(digits, 16).ok()?);
+        let (offset, table) =
+            (self.module.binary.as_ref()?.offset_of(address)?, self.module.table());
+        let is_entry =
+            table.function_at(address)?.start == address && table.rule_at(offset).is_frameless();
+        is_entry.then(|| local_function(name.into(), address))
     }
 }
 
-/// The index of the first entry that matches the source symbol `plain`, and of the pattern within it.
-pub(super) fn rank(set: &ProbeSet, plain: &str, hint: Option<&str>) -> Option<(usize, usize)> {
-    let may_demangle = set.origin.is_some() && hint.is_none_or(|hint| plain.contains(hint));
-    let demangled = if may_demangle { demangle(plain) } else { Cow::Borrowed(plain) };
-    // Fortran's linker names end in an underscore that its source does not have.
-    let fortran = plain.strip_suffix('_').unwrap_or(plain);
-    let spellings = [plain, &demangled, without_parameters(&demangled), fortran];
-    let spellings = &spellings[..if set.origin.is_some() { spellings.len() } else { 1 }];
-    // A C function has only one.
-    let spellings = spellings.chunk_by(|a, b| a == b).map(|same| same[0]);
-    set.functions.iter().enumerate().find_map(|(entry, functions)| {
-        Some((entry, spellings.clone().filter_map(|name| functions.symbols.position(name)).min()?))
-    })
-}
-
-/// A word that a mangled name must contain to match the set's only pattern. It saves demangling all.
-pub(super) fn hint(set: &ProbeSet) -> Option<String> {
-    let patterns: Vec<_> =
-        set.functions.iter().flat_map(|functions| functions.symbols.texts()).collect();
-    let [pattern] = patterns.as_slice() else { return None };
-    let name = pattern
-        .split(['(', '<', '{', '['])
-        .next()
-        .filter(|name| !name.contains("operator") && !name.contains("std::"))?;
-    name.split(|character: char| !character.is_alphanumeric() && character != '_')
-        .max_by_key(|word| word.len())
-        .map(String::from)
-}
-
-fn nearest(pattern: &str, names: impl Iterator<Item = String>) -> Vec<String> {
-    let wanted = without_parameters(pattern).replace(['*', '?'], "").to_lowercase();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        // People leave out outer scopes, and a library's ending.
-        let inner = name.rmatch_indices("::").map(|(at, _)| &name[at + 2..]).take(2);
-        let stem = name.split('.').next().unwrap_or_default();
-        // Names of very different lengths are not alike, and comparing long ones is slow.
-        let parts = inner
-            .chain([stem, &name])
-            .filter(|part| part.len() < 2 * wanted.len() + 8 && wanted.len() < 2 * part.len() + 8);
-        parts.map(|part| strsim::normalized_damerau_levenshtein(&wanted, part)).fold(0.0, f64::max)
-    };
-    let mut alike: Vec<_> = names
-        .map(|name| (likeness(&name), name))
-        .filter(|(likeness, _)| *likeness >= 0.6)
-        .collect();
-    alike.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    alike.dedup();
-    alike.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
+fn local_function(name: String, address: Address) -> Symbol {
+    Symbol { name, address, size: 0, kind: SymbolKind::Function, is_local: true }
 }
