@@ -1,5 +1,6 @@
 //! `--cgroup`, and the job that a process carries.
 
+use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -188,4 +189,27 @@ fn a_heterogeneous_job_and_a_job_in_a_sluids_cgroup_are_recorded_whole() {
         assert_eq!(early.iter().chain(&logins).map(job_of).collect::<Vec<_>>(), expected.map(Some));
         assert_eq!(job_of(&outsider), None);
     }
+}
+
+/// A process with much memory stays so for seconds. The first of a pid namespace does until all the others there are reaped.
+#[test]
+fn a_process_that_is_already_exiting_does_not_keep_its_job_running() {
+    let (profile, cgroup) = (profile(), Cgroup::default());
+    let id = (3_000_000_000 + std::process::id()).to_string();
+    let folder = format!("slurmstepd.scope/job_{id}");
+    let script = "sleep 60 & first=$!; sleep 60 & echo $first ready; exec sleep 60";
+    let parent = ready(Command::new("unshare").args(["--pid", "sh", "-c", script]));
+    let name = format!("/proc/{}/comm", parent.pid());
+    wait_until("the shell can reap no more", || fs::read_to_string(&name).unwrap() == "sleep\n");
+    let first = parent.stdout().split(' ').next().unwrap().to_owned();
+    cgroup.admit(&folder, first.parse().unwrap());
+    run(Command::new("kill").args(["-KILL", &first])).succeeded();
+    wait_until("it has freed its memory", || fs::read_link(format!("/proc/{first}/exe")).is_err());
+
+    let mut last =
+        ready(&mut cgroup.command(&folder, &["sh", "-c", "echo ready; read line; true"]));
+    let mut profiler = record(&profile, &format!("--probes none --job {id}"));
+    last.finish().succeeded();
+    profiler.finish().succeeded();
+    assert_eq!(profile.summary()["processes"], 1);
 }

@@ -43,10 +43,19 @@ pub(crate) fn select_trees(bpf: &Bpf, roots: &[u32], as_trees: bool) -> Vec<(u32
         if as_trees {
             pending.extend(proc::children(pid).into_iter().rev());
         }
-        match proc::live_threads(pid) {
+        let threads = proc::live_threads(pid).into_iter().filter(|&tid| !is_exiting(pid, tid));
+        match threads.collect::<Vec<_>>() {
             threads if threads.is_empty() => bpf.deselect(pid),
             threads => selected.push((pid, threads)),
         }
     }
     selected
+}
+
+/// The kernel reports an exit before it frees the memory, which can take seconds. A thread that
+/// was selected in that time would never be seen to end, and its job would seem to run on.
+fn is_exiting(pid: u32, tid: u32) -> bool {
+    const EXITING: u32 = 0x4;
+    let stat = proc::read::<procfs::process::Stat>(pid, &format!("task/{tid}/stat"));
+    stat.is_none_or(|stat| stat.flags & EXITING != 0)
 }
