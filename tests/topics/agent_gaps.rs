@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bprof_harness::{Cgroup, Profile, Running, View, number, run, wait_until};
 
 use super::agent::{ANN, BEN, job, parts, start};
-use crate::{assert_contains, assert_near, calls, files_in, profile};
+use crate::{assert_contains, assert_near, calls, chunks, files_in, profile};
 
 const JOB: &str = "jobs/7-61001";
 
@@ -59,6 +59,18 @@ fn every_second_of_a_job_is_recorded_or_said_to_be_left_out() {
         assert!(left_out(&view, causes[0]) <= before_first_agent + 0.02);
         assert_contains(&view.notes, &["The job was still running at"]);
     }
+    // The time that is left out must not count as time in which the thread did nothing.
+    let (summary, efficiency) =
+        (profile.view_of(JOB, "summary"), profile.view_of(JOB, "efficiency"));
+    let recorded = number(&summary.rows[0], "duration_s")
+        - left_out(&summary, causes[1])
+        - left_out(&summary, causes[2]);
+    assert_near(number(&summary.rows[0], "thread_s"), recorded, 0.02);
+    assert_near(
+        number(&efficiency.rows[0], "value"),
+        (number(&summary.rows[0], "cpu_s") / recorded).min(1.0),
+        0.05,
+    );
     let (of_parts, of_figures) = (profile.view_of(JOB, "jobs"), profile.view("jobs"));
     let said: f64 = causes.iter().map(|cause| left_out(&of_parts, cause)).sum();
     assert_near(number(&of_parts.rows[0], "uncovered_s"), said, 0.02);
@@ -128,7 +140,11 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
         start..start + number(&row, "duration_s")
     };
     let extents: Vec<_> = all.iter().map(|part| extent(part)).collect();
-    let between = |a: usize, b: usize| extents[b].start - extents[a].end;
+    // A capture's first chunk is often too short for a sample. No part has it, and yet nothing is lost.
+    let idle = all.iter().map(|part| chunks(part)[0].header.as_ref().unwrap().idle_before_ns);
+    let watched_from: Vec<_> =
+        idle.zip(&extents).map(|(ns, it)| it.start - ns as f64 / 1e9).collect();
+    let between = |a: usize, b: usize| watched_from[b] - extents[a].end;
     let (missing, damaged) =
         ("parts of the recording are missing", "a part of the recording is damaged");
     let whole = profile.view_of(JOB, "summary");
@@ -147,7 +163,7 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     let summary = profile.view_of(JOB, "summary");
     assert_contains(&summary.notes, &[&format!("s at the job's start: {missing}")]);
     assert!(
-        left_out(&summary, missing) - between(1, 3) >= extents[1].start - extents[0].start - 0.02
+        left_out(&summary, missing) - between(1, 3) >= watched_from[1] - extents[0].start - 0.02
     );
 
     // A part's last chunk only marks its end, so the damage is put in the one before that.
@@ -160,7 +176,7 @@ fn a_profile_spans_renewals_and_a_report_names_each_part_that_it_lacks() {
     bytes[starts[starts.len() - 2] + 8] ^= 1;
     fs::write(&all[4], bytes).unwrap();
     let summary = profile.view_of(JOB, "summary");
-    assert_near(left_out(&summary, damaged), extents[5].start - extent(&all[4]).end, 0.02);
+    assert_near(left_out(&summary, damaged), watched_from[5] - extent(&all[4]).end, 0.02);
 }
 
 #[test]
