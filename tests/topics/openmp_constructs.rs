@@ -6,15 +6,18 @@ mod entry_points;
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use bprof_harness::{NO_FILES, Profile, Running, View, build, number, package, run, text};
+use bprof_harness::{Mpi, NO_FILES, Profile, Running, View, build, number, package, run, text};
 use serde_json::json;
 
+use super::lost_events::Overflowing;
 use crate::{assert_contains, assert_near, profile};
 
 const CLANG: &str = "clang-19 -O2 -g -fopenmp";
 const GCC: &str = "gcc -O2 -g -fopenmp -foffload=disable";
 /// Makes a program from gcc run on libomp's GOMP_ layer.
 const ON_LIBOMP: &str = "libomp.so.5";
+/// libomp takes a region in a helper's task for a nested one.
+const NESTING: &str = "OMP_MAX_ACTIVE_LEVELS=2";
 const LIBOMP: &str = "/usr/lib/llvm-19/lib/libomp.so.5";
 
 fn libiomp5() -> String {
@@ -25,7 +28,8 @@ fn libiomp5() -> String {
 fn launch(compiler: &str, preload: &str, (name, mode): (&str, &str)) -> (Profile, String) {
     let (profile, program) = (profile(), build(name, &format!("{compiler} {name}.c")));
     let preload = format!("LD_PRELOAD={preload}");
-    let command = ["env", "OMP_WAIT_POLICY=passive", "OMP_CANCELLATION=true", &preload, &program];
+    let command =
+        ["env", "OMP_WAIT_POLICY=passive", "OMP_CANCELLATION=true", NESTING, &preload, &program];
     let command = Vec::from_iter(command.into_iter().chain(mode.split_whitespace()));
     let output = profile.launch(&format!("--overhead off {NO_FILES}"), &command).stdout;
     (profile, output)
@@ -99,27 +103,29 @@ fn a_region_that_is_sometimes_serialized_has_one_row() {
 }
 
 #[track_caller]
-fn assert_one_team_of(profile: &Profile, size: f64) {
+fn assert_one_even_team_of_two(profile: &Profile) {
     let regions = profile.view("openmp");
     let threads = number(regions.row("region", "offload_nowait"), "threads");
-    assert_eq!((regions.rows.len(), threads), (1, size), "{regions:?}");
-    assert_eq!(profile.summary()["label"], format!("1x{size}"));
+    assert_eq!((regions.rows.len(), threads), (1, 2.0), "{regions:?}");
+    assert_eq!(profile.summary()["label"], "1x2");
+    let findings = profile.view("findings");
+    assert!(findings.rows.iter().all(|row| row["kind"] != "openmp_imbalance"), "{findings:?}");
     assert!(!regions.notes.contains("only once they had run"), "{}", regions.notes);
 }
 
 #[test]
 fn a_target_task_on_the_host_is_the_programs_and_libomps_helpers_are_not() {
     for (compiler, preload) in [(GCC, ""), (CLANG, ""), (CLANG, &libiomp5())] {
-        let (profile, size) = counted(compiler, preload, "nowait");
-        assert_one_team_of(&profile, size);
+        let profile = counted(compiler, preload, "nowait").0;
+        assert_one_even_team_of_two(&profile);
         let (row, tree) = (profile.view("openmp").rows.remove(0), profile.view("tree"));
         assert!(
-            row["count"] == 3 && row["estimated"] == false && number(&row, "work_s") >= 0.3 * size,
+            row["count"] == 3 && row["estimated"] == false && number(&row, "work_s") >= 0.6,
             "{row}"
         );
         let labels =
             ["ompt_task_create", "ompt_explicit_task", "ompt_parallel", "ompt_implicit_task"];
-        assert_eq!(labels.map(|label| total(&tree, "count", label)), [3.0, 3.0, 3.0, 3.0 * size]);
+        assert_eq!(labels.map(|label| total(&tree, "count", label)), [3.0, 3.0, 3.0, 6.0]);
         // The main thread and the helpers that stand in for it do as much as the worker.
         let efficiency = profile.view("efficiency");
         assert!(number(efficiency.row("metric", "load_balance"), "value") > 0.7, "{efficiency:?}");
@@ -130,15 +136,14 @@ fn a_target_task_on_the_host_is_the_programs_and_libomps_helpers_are_not() {
 fn libomps_helpers_are_known_after_an_attach_and_without_probes() {
     let program = build("construct_counts", &format!("{CLANG} construct_counts.c"));
     let (attached, sampled) = (profile(), profile());
-    let mut target = Running::start(Command::new(&program).arg("late"));
+    let mut target = Running::start(Command::new("env").args([NESTING, &program, "late"]));
     target.wait_for("ready");
     attached.attach(&format!("-d 1 {NO_FILES}"), target.pid()).finish().succeeded();
     drop(target);
-    let output = sampled.launch(&format!("--probes none {NO_FILES}"), &[&program, "nowait"]);
-    let size: f64 = output.stdout.trim().parse().unwrap();
+    sampled.launch(&format!("--probes none {NO_FILES}"), &["env", NESTING, &program, "nowait"]);
     for profile in [&attached, &sampled] {
-        assert_one_team_of(profile, size);
-        assert_eq!(number(&profile.summary(), "threads"), size);
+        assert_one_even_team_of_two(profile);
+        assert_eq!(profile.summary()["threads"], 2);
     }
     assert_contains(&sampled.view("categories").notes, &["the OpenMP runtime started for itself"]);
 }
@@ -223,4 +228,39 @@ fn on_a_stand_in_for_crays_runtime_regions_are_counted_and_their_time_is_estimat
     let row = regions.row("region", "solve");
     assert_eq!(json!([regions.rows.len(), row["count"], row["estimated"]]), json!([1, 3, true]));
     assert!(number(row, "work_s") > 0.5, "{row}");
+}
+
+#[test]
+fn a_run_that_lost_events_is_estimated_and_later_ones_are_exact() {
+    let program = build("construct_counts", &format!("{GCC} construct_counts.c"));
+    let mut job = Overflowing::of("--overhead off", &[&program, "overflow"]);
+    job.lose_events();
+    job.profiler.send("\n");
+    let profile = job.finish();
+    let (regions, tree) = (profile.view("openmp"), profile.view("tree"));
+    assert_eq!(regions.row("region", "overflow")["estimated"], true);
+    let row = regions.row("region", "uneven");
+    assert_eq!(json!([row["count"], row["threads"], row["estimated"]]), json!([5, 2, false]));
+    assert!(number(row, "work_s") >= 0.2, "{row}");
+    let rows = tree.rows.iter().skip_while(|row| row["name"] != "ompt_parallel [uneven]");
+    let loops = rows.filter(|row| row["name"] == "ompt_work_loop");
+    assert_eq!(
+        Vec::from_iter(loops.map(|row| json!([row["depth"], row["count"]]))),
+        [json!([3, 5]), json!([3, 5])]
+    );
+}
+
+#[test]
+fn each_mpi_world_has_its_own_rows() {
+    let program = Mpi::Mpich.build("constructs", "mpicc -O2 -g -fopenmp -DWITH_MPI constructs.c");
+    let [one, two] =
+        [1, 2].map(|ranks| Mpi::Mpich.command(ranks, &[&program, "solve", "0.02"]).join(" "));
+    let profile = profile();
+    profile.launch(NO_FILES, &["sh", "-c", &format!("{one}; {two}")]);
+    let regions = profile.view("openmp");
+    assert_eq!([0, 1].map(|world| number(regions.row("world", world), "count")), [1.0, 2.0]);
+    assert_contains(
+        &profile.report("--view openmp-stats --per-thread").stdout,
+        &["of rank 0 of world 0", "of rank 0 of world 1"],
+    );
 }

@@ -1,6 +1,6 @@
 /*
  * Usage: construct_counts MODE. Constructs that the runtimes run in more than one way, in known numbers.
- * Prints the seconds that it slept, or with `nowait` the size of its team.
+ * Prints the seconds that it slept.
  */
 #include <omp.h>
 #include <stdio.h>
@@ -11,7 +11,6 @@
 
 static volatile int sink;
 static long slept_us;
-static int team_size;
 
 /* Work is wall time here, so that it holds on a busy machine too. */
 FRAME void nap(int microseconds)
@@ -58,17 +57,10 @@ FRAME void kernel(void)
 
 FRAME void offload_nowait(void)
 {
-	int threads = 0;
-
-	/* libomp may take the region for a nested one, and give it one thread. */
-#pragma omp target parallel num_threads(2) map(tofrom : threads) nowait
-	{
-#pragma omp master
-		threads = omp_get_num_threads();
+#pragma omp target parallel for num_threads(2) nowait
+	for (int i = 0; i < 2; i++)
 		kernel();
-	}
 #pragma omp taskwait
-	team_size = threads;
 }
 
 FRAME void offload_teams(void)
@@ -142,6 +134,38 @@ FRAME void split(void)
 }
 #endif
 
+/* Waits for the test, which stops or resumes the profiler. */
+static void step(int number)
+{
+	printf("step %d.\n", number);
+	fflush(stdout);
+	getchar();
+}
+
+FRAME void uneven(void)
+{
+#pragma omp parallel num_threads(2)
+#pragma omp for schedule(dynamic)
+	for (int i = 0; i < 2; i++)
+		nap(i ? 10000 : 30000);
+}
+
+/* The events overflow within one region's loop, so that its end and all of the next region are lost. */
+FRAME void overflow(void)
+{
+	step(1);
+#pragma omp parallel num_threads(2)
+#pragma omp for schedule(dynamic)
+	for (long i = 20000 * (sysconf(_SC_NPROCESSORS_CONF) + 8); i > 0; i--)
+		sink = 1;
+	sometimes(1);
+	step(2);
+	sometimes(1);
+	slept_us = 0;
+	for (int i = 0; i < 5; i++)
+		uneven();
+}
+
 FRAME void nesting(void)
 {
 	omp_set_max_active_levels(2);
@@ -173,6 +197,8 @@ int main(int argc, char **argv)
 		offload_nowait();
 	for (int i = 0; i < 3 && !strcmp(mode, "teams"); i++)
 		offload_teams();
+	if (!strcmp(mode, "overflow"))
+		overflow();
 	if (!strcmp(mode, "nesting"))
 		nesting();
 #ifndef __clang__
@@ -186,6 +212,6 @@ int main(int argc, char **argv)
 		for (;;)
 			offload_nowait();
 	}
-	printf("%f\n", team_size ?: slept_us * 1e-6);
+	printf("%f\n", slept_us * 1e-6);
 	return 0;
 }

@@ -31,6 +31,9 @@ pub(crate) struct RegionMeasures {
     /// These cover the runs that could be measured.
     pub(crate) time: f64,
     pub(crate) threads: BTreeMap<usize, Share>,
+    /// The same for each position in a process's team, by the process and the first thread to hold it.
+    /// The runtime may give a region other threads in each run.
+    pub(crate) positions: BTreeMap<(usize, usize), Share>,
     /// The sums, over those runs, of the mean and of the most work of a thread.
     pub(crate) mean_work: f64,
     pub(crate) most_work: f64,
@@ -63,6 +66,12 @@ pub(crate) struct Measures {
     pub(crate) guessed_workers: u64,
 }
 
+impl Share {
+    fn add(&mut self, other: Self) {
+        (self.work, self.wait) = (self.work + other.work, self.wait + other.wait);
+    }
+}
+
 impl RegionMeasures {
     /// Adds the runs of the same region that were started in another way.
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -72,21 +81,28 @@ impl RegionMeasures {
         self.time += other.time;
         self.mean_work += other.mean_work;
         self.most_work += other.most_work;
-        for (&thread, more) in &other.threads {
-            let share = self.threads.entry(thread).or_default();
-            (share.work, share.wait) = (share.work + more.work, share.wait + more.wait);
+        for (&thread, &share) in &other.threads {
+            self.threads.entry(thread).or_default().add(share);
+        }
+        for (&position, &share) in &other.positions {
+            self.positions.entry(position).or_default().add(share);
         }
     }
 
-    /// Adds one run, given its length and each thread's work.
-    pub(crate) fn add(&mut self, time: f64, works: &[(usize, f64)]) {
+    /// Adds one run in a process, given its length and each thread's work.
+    pub(crate) fn add(&mut self, process: usize, time: f64, works: &BTreeMap<usize, f64>) {
         self.time += time;
-        for &(thread, work) in works {
-            let share = self.threads.entry(thread).or_default();
-            (share.work, share.wait) = (share.work + work, share.wait + (time - work).max(0.0));
+        let known =
+            self.positions.range((process, 0)..(process + 1, 0)).map(|(&(_, first), _)| first);
+        let mut free = Vec::from_iter(known.filter(|first| !works.contains_key(first))).into_iter();
+        for (&thread, &work) in works {
+            let share = Share { work, wait: (time - work).max(0.0) };
+            let is_first = self.positions.contains_key(&(process, thread));
+            let first = if is_first { thread } else { free.next().unwrap_or(thread) };
+            self.threads.entry(thread).or_default().add(share);
+            self.positions.entry((process, first)).or_default().add(share);
         }
-        self.mean_work +=
-            works.iter().map(|(_, work)| work).sum::<f64>() / works.len().max(1) as f64;
-        self.most_work += works.iter().map(|&(_, work)| work).fold(0.0, f64::max);
+        self.mean_work += works.values().sum::<f64>() / works.len().max(1) as f64;
+        self.most_work += works.values().copied().fold(0.0, f64::max);
     }
 }

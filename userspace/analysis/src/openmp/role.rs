@@ -79,6 +79,7 @@ impl Role {
             "next_chunk" => Self::NextChunk,
             "work_end" => Self::Ends(None),
             "work_end_barrier" => Self::Ends(Some(C::ImplicitBarrier)),
+            "work_end_wait" => Self::Ends(Some(C::OtherWait)),
             "barrier" => Self::Is(C::OtherBarrier),
             "reduction" => Self::Is(C::Reduction),
             "reduction_nowait" => Self::Is(C::ReductionNowait),

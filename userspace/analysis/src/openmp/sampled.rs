@@ -12,6 +12,7 @@ use super::survey::calls_in_order;
 use super::{Construct, Region, Role};
 use crate::calls::Values;
 use crate::run::{Location, Node, SampleCount, Stack};
+use crate::teams::succession;
 use crate::{Category, Run};
 
 /// The sampled time of a region, for when it was not measured. Times are in seconds.
@@ -22,6 +23,20 @@ pub(crate) struct Estimate {
     pub(crate) fork: Option<u32>,
     /// For each process, the time that its master spent in the region, and each thread's work.
     pub(crate) processes: BTreeMap<usize, (f64, BTreeMap<usize, f64>)>,
+}
+
+impl Estimate {
+    /// The work of each position in a team, from that of each thread. Threads that ran one after
+    /// another hold one position, and so do libomp's helpers.
+    pub(crate) fn by_position(run: &Run, works: &BTreeMap<usize, f64>) -> BTreeMap<usize, f64> {
+        let (helpers, others): (Vec<_>, Vec<_>) = works
+            .iter()
+            .map(|(&thread, &work)| (thread, work))
+            .partition(|&(thread, _)| run.openmp.is_helper(thread));
+        let helpers = helpers.into_iter().reduce(|(first, sum), (_, work)| (first, sum + work));
+        let others = succession::join(others, |it| run.life_of(it.0), |own, next| own.1 += next.1);
+        others.into_iter().chain(helpers).collect()
+    }
 }
 
 #[derive(Default)]

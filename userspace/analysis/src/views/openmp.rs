@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Table, Traced};
-use crate::openmp::{Measures, Region, RegionMeasures, Share};
+use crate::openmp::{Estimate, Measures, Region, RegionMeasures, Share};
 use crate::{Error, Run, World, calls};
 
 /// All runs of one region, or one thread's part in them.
@@ -72,8 +72,22 @@ fn traced_totals(run: &Run, measures: &Measures) -> BTreeMap<(World, Region), Re
     totals
 }
 
-/// Each region of each world, with the shares of its selected threads.
+/// Each region of each world, with the share of each position in its teams, by a selected thread that
+/// stands for the position. A helper of libomp works in place of its process's first thread.
 pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usize, Share>)> {
+    let share_of = |((process, thread), share): ((usize, usize), Share)| {
+        let first =
+            run.threads[thread].is_selected.then(|| run.processes[process].selected_threads[0])?;
+        Some((if run.openmp.is_helper(thread) { first } else { thread }, share))
+    };
+    let regions = measured_regions(run, measures).into_iter();
+    regions
+        .map(|(row, total)| (row, total.positions.into_iter().filter_map(share_of).collect()))
+        .collect()
+}
+
+/// Each region of each world, with the totals of its selected threads.
+fn measured_regions(run: &Run, measures: &Measures) -> Vec<(Row, RegionMeasures)> {
     let mut totals = traced_totals(run, measures);
     for (region, estimate) in &run.estimates {
         for (&process, (time, works)) in &estimate.processes {
@@ -85,21 +99,15 @@ pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usiz
                         ..Default::default()
                     }
                 });
+            let works = Estimate::by_position(run, works);
             total.largest_team = total.largest_team.max(works.len());
             total.has_unmeasured_runs = true;
-            total.add(
-                works.values().copied().fold(*time, f64::max),
-                &works.clone().into_iter().collect::<Vec<_>>(),
-            );
+            total.add(process, works.values().copied().fold(*time, f64::max), &works);
         }
     }
     let mut regions = Vec::new();
-    for ((world, _), total) in totals {
-        let selected: BTreeMap<_, _> = total
-            .threads
-            .into_iter()
-            .filter(|&(thread, _)| run.threads[thread].is_selected)
-            .collect();
+    for ((world, _), mut total) in totals {
+        total.threads.retain(|&thread, _| run.threads[thread].is_selected);
         let (region, file, line) =
             Region::describe(run, &run.locations[total.body as usize], total.fork);
         let row = Row {
@@ -114,7 +122,7 @@ pub(crate) fn regions(run: &Run, measures: &Measures) -> Vec<(Row, BTreeMap<usiz
             estimated: total.has_unmeasured_runs,
             ..Row::default()
         };
-        regions.push((row.with_shares(selected.values()), selected));
+        regions.push((row.with_shares(total.threads.values()), total));
     }
     regions
 }
@@ -131,7 +139,7 @@ pub fn of(traced: &Traced<'_>) -> Table<Row> {
 
 fn table(run: &Run, measures: &Measures, per_thread: bool) -> Table<Row> {
     let (threads, mut groups) = (&measures.threads, Vec::new());
-    for (row, shares) in regions(run, measures) {
+    for (row, RegionMeasures { threads: shares, .. }) in measured_regions(run, measures) {
         let of_thread = |(&thread, share): (&usize, &Share)| Row {
             threads: 1,
             time_s: share.work + share.wait,

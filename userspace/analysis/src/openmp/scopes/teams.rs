@@ -1,6 +1,7 @@
 //! Teams: who forks one, who joins it, and what each member's time comes to.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use bprof_recording::Nanos;
 
@@ -21,7 +22,7 @@ pub(super) struct Team {
     path: Option<usize>,
     first_construct: Option<Construct>,
     pub(super) members: Vec<usize>,
-    works: Vec<(usize, f64)>,
+    works: BTreeMap<usize, f64>,
     is_measured: bool,
 }
 
@@ -232,12 +233,7 @@ impl Scopes<'_> {
         let work = (seconds - scope.waited.seconds()).max(0.0);
         if construct == Construct::ImplicitTask {
             let team = scope.team.and_then(|team| self.teams.get_mut(&team));
-            team.into_iter().for_each(|team| {
-                match team.works.iter_mut().find(|(member, _)| *member == thread) {
-                    Some((_, earlier)) => *earlier += work,
-                    None => team.works.push((thread, work)),
-                }
-            });
+            team.into_iter().for_each(|team| *team.works.entry(thread).or_default() += work);
         }
         let team = self.teams.remove(&scope.token);
         if !self.run.filter.window().contains(&start) {
@@ -249,7 +245,7 @@ impl Scopes<'_> {
         }) {
             measures.largest_team = measures.largest_team.max(team.members.len());
             if team.is_measured {
-                measures.add(seconds, &team.works);
+                measures.add(self.run.threads[thread].process, seconds, &team.works);
             }
         }
         let own = self.measures.threads.entry(thread).or_default();
