@@ -140,7 +140,6 @@ impl Helpers {
 /// Moves the helpers' time among `members`, which has one for each thread of the run. A helper works in
 /// place of the thread that waits for its task, so its time goes to the first thread of its process.
 /// If that has no room for it, because the two ran at once, it goes to an earlier helper, or stays.
-#[allow(dead_code)]
 pub(crate) fn fold_helpers(run: &Run, members: &mut [Member]) {
     let life = |thread| {
         let life = run.life_of(thread);

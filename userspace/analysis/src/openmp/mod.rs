@@ -13,7 +13,6 @@ mod shape;
 mod survey;
 
 pub(crate) use construct::Construct;
-#[allow(unused_imports)]
 pub(crate) use helpers::fold_helpers;
 pub(crate) use measures::{Measures, RegionMeasures, Share, ThreadMeasures};
 pub(crate) use regions::Region;

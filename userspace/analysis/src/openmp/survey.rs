@@ -37,7 +37,6 @@ impl Survey {
     }
 
     /// A note for every view.
-    #[allow(dead_code)]
     pub(crate) fn note(&self) -> Option<String> {
         (self.idle_helpers > 0).then(|| {
             format!(
