@@ -6,11 +6,13 @@ mod short_threads;
 use std::fs::{self, File};
 
 use bprof_harness::{
-    Cluster, Mpi, Profile, Running, Terminal, View, browse, command, number, query_trace, run, text,
+    Cgroup, Cluster, Mpi, Profile, Running, Terminal, View, browse, command, number, query_trace,
+    run, text,
 };
 use bprof_recording::Writer;
 use serde_json::{Value, json};
 
+use super::agent::{self, ANN};
 use crate::{PROFILER, assert_contains, assert_near, chunks, profile};
 
 const FLAGS: &str =
@@ -97,6 +99,10 @@ fn launches_that_follow_each_other_are_told_apart_in_every_view_and_export() {
         let own = efficiency.rows.iter().filter(|row| row["world"] == world);
         let alone = profile.view(&format!("efficiency --world {world}"));
         assert!(!alone.rows.is_empty() && own.eq(&alone.rows), "{efficiency:?}");
+        let (_, elapsed) = alone.notes.split_once("working threads over ").unwrap();
+        let elapsed: f64 = elapsed.split(' ').next().unwrap().parse().unwrap();
+        let life = ["start_s", "end_s"].map(|key| number(&worlds.rows[world], key));
+        assert!((2.0 * seconds..life[1] - life[0] + 0.01).contains(&elapsed), "{elapsed} {life:?}");
         let functions = profile.view(&format!("functions --world {world} --rank 1"));
         assert_near(number(functions.row("name", "work"), "time_s"), 2.0 * seconds, 0.08);
     }
@@ -151,7 +157,9 @@ fn launches_that_run_at_once_and_a_spawned_world_are_told_apart() {
     let profile = profile();
     let launches = [(Mpi::Mpich, "2 0"), (Mpi::Mpich, "3 0"), (Mpi::Open, "4 0 5")];
     let launches = launches.map(|(mpi, arguments)| launch(mpi, arguments));
-    script(&profile, &format!("{} & wait", launches.join(" & ")));
+    // Open MPI's worlds reach each other only over TCP.
+    let launches = launches.join(" & ").replace("vader", "vader,tcp --mca btl_tcp_if_include lo");
+    script(&profile, &format!("{launches} & wait"));
     for _ in 0..2 {
         let mut steps = steps(&profile.view("mpi"));
         steps.sort();
@@ -188,7 +196,7 @@ fn a_wrapper_that_states_its_rank_in_another_variable_makes_no_new_world() {
 /// With one rank of each and no launcher, only the names of the launches tell them apart.
 #[test]
 fn an_attach_to_single_ranks_of_several_jobs_tells_them_apart() {
-    for mpi in [Mpi::Open, Mpi::Mpich] {
+    for mpi in [Mpi::Open, Mpi::Mpich, Mpi::Mpich5] {
         let profile = profile();
         let wrapper =
             format!("echo $$ > $0.$PMI_RANK$OMPI_COMM_WORLD_RANK; exec {} 0 0", program(mpi));
@@ -222,13 +230,37 @@ fn an_attach_to_single_ranks_of_several_jobs_tells_them_apart() {
 }
 
 #[test]
+fn the_agents_parts_keep_a_world_whole_across_a_restart() {
+    let (profile, cgroup) = (profile(), Cgroup::default());
+    let program = profile.share(&program(Mpi::Mpich));
+    let [short, endless] =
+        ["3 0.1", "0 0.1"].map(|words| Mpi::Mpich.command(2, &[&program, words]).join(" "));
+    let first = agent::start(&profile, &cgroup, "");
+    let script = format!("{short}; exec {endless}");
+    let mut job =
+        Running::start(agent::job(&cgroup, 7, ANN, &["sh", "-c", &script]).current_dir("/"));
+    job.wait_for("ready 1");
+    first.stop();
+    let second = agent::start(&profile, &cgroup, "");
+    second.wait_for_metric(&["agent_samples_total"], |samples| samples > Some(20.0));
+    second.stop();
+    job.signal(libc::SIGTERM);
+    job.finish();
+    assert_eq!(agent::parts(&profile, "7-61001").len(), 2);
+    assert_eq!(
+        cells(&profile.view_of("jobs/7-61001", "worlds").rows, &["world", "ranks"]),
+        json!([[0, 2], [1, 2]])
+    );
+}
+
+#[test]
 fn each_step_of_a_job_is_a_world_on_all_nodes_and_the_batch_script_is_no_rank() {
     let profile = profile();
     let (_, cluster) = (profile.share(&program(Mpi::Mpich)), Cluster::start(&profile));
     let step =
         |steps| format!("srun --overlap --mpi=pmi2 --nodes 2 --ntasks 2 ./worlds {steps} 0.2");
     let job = cluster.submit(&format!(
-        "until [ -e go ]; do sleep 0.1; done; {}; {} & {}; wait",
+        "until [ -e go ]; do sleep 0.1; done; {}; {} & {}; wait; mpirun.mpich -n 2 -ppn 1 ./worlds 9 0.1",
         step(3),
         step(5),
         step(7)
@@ -244,7 +276,7 @@ fn each_step_of_a_job_is_a_world_on_all_nodes_and_the_batch_script_is_no_rank() 
     for _ in 0..2 {
         assert_eq!(
             cells(&profile.view("worlds").rows, &["step", "ranks", "nodes"]),
-            json!([["0", 2, 2], ["1", 2, 2], ["2", 2, 2]])
+            json!([["0", 2, 2], ["1", 2, 2], ["2", 2, 2], ["3", 2, 2]])
         );
         let categories = profile.view("categories");
         let processes = || categories.rows.iter().filter(|row| row["level"] == "process");
