@@ -226,37 +226,58 @@ static __always_inline s64 *begin_item(struct thread *thread, u64 request, enum 
 	return values;
 }
 
-static long send_submission(u32 index, struct request_loop *loop)
+/*
+ * Sends a submission whose files are still the addresses of their struct file. Reading it and naming
+ * its files are calls one after the other, since older kernels allow a chain only 512 bytes of stack.
+ */
+static __always_inline void send_with_paths(struct thread *thread, enum event_kind kind)
 {
-	struct io_ring_ctx *ring = (void *)loop->queue;
-	u32 flags = BPF_CORE_READ(ring, flags), mask = BPF_CORE_READ(ring, sq_entries) - 1;
-	u32 slot = (loop->first + index) & mask;
-	struct thread *thread = loop->thread;
+	s64 *values = thread->event.values;
+
+	for (int i = ITEM_FILE; i <= ITEM_SOURCE; i++)
+		if (values[i] != UNKNOWN_VALUE)
+			values[i] = file_ticket(values[i]);
+	send_call(thread, kind, ITEM_VALUES);
+}
+
+/* Makes an item of the submission at `position` of a ring. Returns whether it could be read. */
+__noinline int read_submission(struct thread *thread, u64 queue, u32 position)
+{
+	struct io_ring_ctx *ring = (void *)queue;
+	u32 flags = BPF_CORE_READ(ring, flags), mask = BPF_CORE_READ(ring, sq_entries) - 1, slot = position & mask;
 	struct submission_entry entry;
 	u64 op, offset;
 	s64 *values;
 
+	if (!thread)
+		return false;
 	if (!(flags & IORING_SETUP_NO_SQARRAY))
 		bpf_probe_read_kernel(&slot, sizeof(slot), BPF_CORE_READ(ring, sq_array) + slot);
 	offset = (u64)slot << (flags & IORING_SETUP_SQE128 ? 7 : 6);
 	if (slot > mask || bpf_probe_read_kernel(&entry, sizeof(entry), (void *)BPF_CORE_READ(ring, sq_sqes) + offset))
-		return 0;
+		return false;
 	op = entry.opcode < 64 ? OP(entry.opcode) : 0;
 	values = begin_item(thread, entry.user_data, STEP_SUBMITTED_OTHER, op & IORING_MESSAGES ? UNKNOWN_VALUE : entry.len);
 	if (op & (IORING_READS | IORING_WRITES | IORING_COPIES)) {
 		values[ITEM_STEP] = op & IORING_READS  ? STEP_SUBMITTED_READ :
 				    op & IORING_WRITES ? STEP_SUBMITTED_WRITE :
 							 STEP_SUBMITTED_COPY;
-		values[ITEM_FILE] = file_ticket(file_of_request(loop->queue, entry.descriptor, entry.flags & IOSQE_FIXED_FILE));
+		values[ITEM_FILE] = file_of_request(queue, entry.descriptor, entry.flags & IOSQE_FIXED_FILE);
 	}
 	if (op & IORING_COPIES)
-		values[ITEM_SOURCE] = file_ticket(file_of_request(loop->queue, entry.source_descriptor,
-								  !!(entry.splice_flags & SPLICE_F_FD_IN_FIXED)));
+		values[ITEM_SOURCE] =
+			file_of_request(queue, entry.source_descriptor, !!(entry.splice_flags & SPLICE_F_FD_IN_FIXED));
 	if (op & IORING_VECTORED)
 		values[ITEM_BYTES] = bytes_of_vectors(thread, entry.address, entry.len);
 	if (entry.flags & IOSQE_CQE_SKIP_SUCCESS)
 		values[ITEM_STEP] |= STEP_IS_SILENT;
-	send_call(thread, loop->kind, ITEM_VALUES);
+	return true;
+}
+
+static long send_submission(u32 index, struct request_loop *loop)
+{
+	if (read_submission(loop->thread, loop->queue, loop->first + index))
+		send_with_paths(loop->thread, loop->kind);
 	return 0;
 }
 
@@ -290,36 +311,49 @@ static __always_inline u32 take_entries(struct request_loop *loop, u32 *position
 	return 0;
 }
 
-/* Sends what is new in the io_uring that the process has open as `descriptor`. */
-__noinline int send_ring(struct thread *thread, enum event_kind kind, u32 descriptor)
+/* Gives the struct io_ring_ctx behind `descriptor`, if there is one, and makes it the ring of the next items. */
+__noinline u64 select_ring(struct thread *thread, u32 descriptor)
 {
-	struct request_loop loop = { .thread = thread, .kind = kind };
 	struct file *file = open_file(descriptor);
-	struct ring_position *position, start;
+	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
+	struct ring_position start;
 	struct io_ring_ctx *ring;
 	u64 name = 0, inode;
-	u32 count;
 
 	if (!thread || !bpf_core_type_exists(struct io_ring_ctx))
 		return 0;
-	bpf_probe_read_kernel(&name, sizeof(name), BPF_CORE_READ(file, f_path.dentry, d_name.name));
+	bpf_probe_read_kernel(&name, sizeof(name), BPF_CORE_READ(dentry, d_name.name));
 	/* A file on a disk can have any name, but it is in a folder. */
-	if (name != *(u64 *)"[io_urin" || BPF_CORE_READ(file, f_path.dentry, d_parent) != BPF_CORE_READ(file, f_path.dentry))
+	if (name != *(u64 *)"[io_urin" || BPF_CORE_READ(dentry, d_parent) != dentry)
 		return 0;
 	ring = BPF_CORE_READ((struct file___with_data *)file, private_data);
 	if (BPF_CORE_READ(ring, flags) & ~IORING_SETUP_KNOWN)
 		return 0;
-	inode = BPF_CORE_READ(file, f_inode, i_ino);
+	thread->event.values[ITEM_RING] = inode = BPF_CORE_READ(file, f_inode, i_ino);
 	if (!bpf_map_lookup_elem(&ring_positions, &inode)) {
 		start = (struct ring_position){ BPF_CORE_READ(ring, rings, sq.head), BPF_CORE_READ(ring, rings, cq.tail) };
 		bpf_map_update_elem(&ring_positions, &inode, &start, BPF_NOEXIST);
 	}
-	position = bpf_map_lookup_elem(&ring_positions, &inode);
+	return (u64)ring;
+}
+
+/* Sends what is new in the io_uring that the process has open as `descriptor`. */
+__noinline int send_ring(struct thread *thread, enum event_kind kind, u32 descriptor)
+{
+	struct ring_position *position;
+	struct request_loop loop;
+	struct io_ring_ctx *ring;
+	u64 inode;
+	u32 count;
+
+	if (!thread || !bpf_core_type_exists(struct io_ring_ctx))
+		return 0;
+	ring = (void *)select_ring(thread, descriptor);
+	inode = thread->event.values[ITEM_RING];
+	position = ring ? bpf_map_lookup_elem(&ring_positions, &inode) : NULL;
 	if (!position)
 		return 0;
-	thread->event.values[ITEM_RING] = inode;
-	loop.queue = (u64)ring;
-	loop.first = *(volatile u32 *)&position->submitted;
+	loop = (struct request_loop){ thread, (u64)ring, *(volatile u32 *)&position->submitted, kind };
 	count = take_entries(&loop, &position->submitted, BPF_CORE_READ(ring, rings, sq.tail), BPF_CORE_READ(ring, sq_entries));
 	bpf_loop(count, send_submission, &loop, 0);
 	loop.first = *(volatile u32 *)&position->completed;
@@ -328,24 +362,33 @@ __noinline int send_ring(struct thread *thread, enum event_kind kind, u32 descri
 	return 0;
 }
 
-static long send_aio_request(u32 index, struct request_loop *loop)
+/* Makes an item of libaio's request at `address`. Returns whether it could be read. */
+__noinline int read_aio_request(struct thread *thread, u64 address)
 {
 	struct aio_request request;
-	u64 address = 0, op;
 	s64 *values;
+	u64 op;
 
-	read_user_word(loop->queue + 8 * (u64)index, &address);
-	if (bpf_probe_read_user(&request, sizeof(request), (void *)address))
-		return 0;
+	if (!thread || bpf_probe_read_user(&request, sizeof(request), (void *)address))
+		return false;
 	op = request.opcode < 64 ? OP(request.opcode) : 0;
-	values = begin_item(loop->thread, address, STEP_SUBMITTED_OTHER, request.len);
+	values = begin_item(thread, address, STEP_SUBMITTED_OTHER, request.len);
 	if (op & (AIO_READS | AIO_WRITES)) {
 		values[ITEM_STEP] = op & AIO_READS ? STEP_SUBMITTED_READ : STEP_SUBMITTED_WRITE;
-		values[ITEM_FILE] = file_ticket((u64)open_file(request.descriptor));
+		values[ITEM_FILE] = (u64)open_file(request.descriptor);
 	}
 	if (op & AIO_VECTORED)
-		values[ITEM_BYTES] = bytes_of_vectors(loop->thread, request.address, request.len);
-	send_call(loop->thread, loop->kind, ITEM_VALUES);
+		values[ITEM_BYTES] = bytes_of_vectors(thread, request.address, request.len);
+	return true;
+}
+
+static long send_aio_request(u32 index, struct request_loop *loop)
+{
+	u64 address = 0;
+
+	read_user_word(loop->queue + 8 * (u64)index, &address);
+	if (read_aio_request(loop->thread, address))
+		send_with_paths(loop->thread, loop->kind);
 	return 0;
 }
 

@@ -136,8 +136,9 @@ fn tracks(rows: &[gpu_work::Row]) -> Vec<Track<'_>> {
         (a.rank, a.pid, a.device, &a.stream) == (b.rank, b.pid, b.device, &b.stream)
     });
     let each = streams.map(|rows| {
-        let gpu_work::Row { rank, pid, device, stream, .. } = &rows[0];
-        let process = rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}"));
+        let gpu_work::Row { world, rank, pid, device, stream, .. } = &rows[0];
+        let process =
+            rank.map_or(format!("Process {pid}"), |rank| format!("Rank {rank}{}", world.suffix()));
         let device = device.map(|device| format!(", device {device}")).unwrap_or_default();
         let work = rows.iter().map(|row| Work {
             name: &row.name,
