@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "exports.h"
 #include "files.h"
 #include "threads.h"
 
@@ -32,7 +33,7 @@ struct {
 	__type(value, u32);
 } file_interests SEC(".maps");
 
-/* The interest of any other file, by the first bytes of its name. The key 0 stands for all other names. */
+/* The interest of any other file, by the first bytes of its name. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1024);
@@ -51,36 +52,36 @@ static __always_inline bool is_user_space_ready(void)
 	return is_recording && bpf_ktime_get_ns() < *(volatile u64 *)&sign_of_life + MAX_SILENCE_NS;
 }
 
-/* The interest of the struct file at `address`. */
-__noinline u32 interest_of(u64 address)
+/* Whether a process that has mapped the code of the struct file at `address` must pause. */
+__noinline int needs_pause(u64 address, struct process *process)
 {
 	struct file *file = (void *)address;
 	struct file_key key = key_of_file(file);
 	u32 *interest = bpf_map_lookup_elem(&file_interests, &key);
 	u64 prefix = 0;
 
-	if (interest)
-		return *interest;
-	if (wants_every_file)
-		return INTEREST_PAUSE;
-	bpf_probe_read_kernel_str(&prefix, LIBRARY_PREFIX_BYTES + 1, BPF_CORE_READ(file, f_path.dentry, d_name.name));
-	interest = bpf_map_lookup_elem(&name_interests, &prefix);
-	prefix = 0;
-	if (!interest)
+	if (!process || !file || !is_user_space_ready())
+		return false;
+	if (!interest) {
+		bpf_probe_read_kernel_str(&prefix, LIBRARY_PREFIX_BYTES + 1,
+					  BPF_CORE_READ(file, f_path.dentry, d_name.name));
 		interest = bpf_map_lookup_elem(&name_interests, &prefix);
-	return interest ? *interest : INTEREST_NONE;
+		if (!interest || wants_every_file)
+			return wants_every_file;
+	}
+	return *interest == INTEREST_PAUSE ||
+	       (*interest == INTEREST_IF_PAUSED && (process->has_paused || process->is_command || process->is_ours));
 }
 
-/* Whether a process that has mapped the code of the struct file at `address` must pause. */
-__noinline int needs_pause(u64 address, struct process *process)
+/* Makes a library that user space has not seen yet worth a pause, if its exports say so. Returns whether it did. */
+__noinline int judge_by_exports(u64 address, u64 base)
 {
-	u32 interest;
+	struct file_key key = key_of_file((struct file *)address);
+	u32 interest = INTEREST_PAUSE;
 
-	if (!process || !address || !is_user_space_ready())
+	if (!address || bpf_map_lookup_elem(&file_interests, &key) || !exports_wanted_symbol(base))
 		return false;
-	interest = interest_of(address);
-	return interest == INTEREST_PAUSE ||
-	       (interest == INTEREST_IF_PAUSED && (process->has_paused || process->is_command || process->is_ours));
+	return !bpf_map_update_elem(&file_interests, &key, &interest, BPF_NOEXIST);
 }
 
 struct pause {
@@ -136,59 +137,35 @@ static long poll_for_release(u32 step, struct pause *pause)
 	return pause->state != PAUSE_WAITING || !is_user_space_ready() || pause->next_poll > pause->deadline;
 }
 
-/* Sends an event, and waits until user space has dealt with it. Gives the pause_state. Only a sleepable program may call this. */
-static __always_inline u32 send_and_wait(struct thread *thread, struct header *event, u64 size)
-{
-	struct pause pause = { .deadline = event->time + MAX_PAUSE_NS, .tid = event->tid };
-
-	thread->is_paused = true;
-	if (!bpf_map_update_elem(&paused_threads, &pause.tid, &pause.state, BPF_ANY) && send_now(event, size))
-		bpf_loop(MAX_PAUSE_NS / POLL_NS, poll_for_release, &pause, 0);
-	bpf_map_delete_elem(&paused_threads, &pause.tid);
-	event->kind = EVENT_PAUSE_ENDED;
-	event->place = (bpf_ktime_get_ns() - event->time) / 1000;
-	thread->is_paused = false;
-	send(event, sizeof(*event));
-	return pause.state;
-}
-
+/* Only a sleepable program may call this. */
 static __always_inline void pause_current_thread(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	bool is_in_exec = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
 	struct thread *thread = thread_of(task);
+	struct pause pause = {};
 	struct process *process;
 	struct header event;
-	u32 state;
 
 	if (!thread)
 		return;
+	thread->is_paused = true;
 	event = new_header(EVENT_PAUSED, task);
-	event.place = is_in_exec;
-	state = send_and_wait(thread, &event, sizeof(event));
+	event.place = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
+	pause.deadline = event.time + MAX_PAUSE_NS;
+	pause.tid = event.tid;
+	if (!bpf_map_update_elem(&paused_threads, &pause.tid, &pause.state, BPF_ANY) && send_now(&event, sizeof(event)))
+		bpf_loop(MAX_PAUSE_NS / POLL_NS, poll_for_release, &pause, 0);
+	bpf_map_delete_elem(&paused_threads, &pause.tid);
 	process = process_of(task);
 	if (process) {
 		process->has_paused = true;
-		process->has_paused_in_exec = is_in_exec;
-		process->has_named_functions = state == PAUSE_RELEASED_WITH_NAMED_FUNCTIONS;
+		process->has_paused_in_exec = event.place;
+		process->has_named_functions = pause.state == PAUSE_RELEASED_WITH_NAMED_FUNCTIONS;
 	}
-}
-
-/* Has user space set the interest of a library that the job has not mapped before, by what it exports. */
-static __always_inline void ask_about_library(u32 descriptor)
-{
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct handle_event event = { .key = { .handle = descriptor, .type = VALUE_LIBRARY } };
-	u64 file = (u64)open_file(descriptor);
-	struct thread *thread;
-
-	if (!file || !is_user_space_ready() || interest_of(file) != INTEREST_ASK)
-		return;
-	thread = thread_of(task);
-	if (!thread)
-		return;
-	event.header = new_header(EVENT_HANDLE, task);
-	send_and_wait(thread, &event.header, sizeof(event));
+	event.kind = EVENT_PAUSE_ENDED;
+	event.place = (bpf_ktime_get_ns() - event.time) / 1000;
+	thread->is_paused = false;
+	send(&event, sizeof(event));
 }
 
 /*

@@ -7,6 +7,10 @@
 
 #include "pause.h"
 
+#define MAP_FIXED 0x10
+/* The kernel ignores this flag, and only glibc's loader still passes it. */
+#define MAP_DENYWRITE 0x800
+
 enum system_call {
 	SYS_MMAP = 9,
 	SYS_CLONE = 56,
@@ -19,6 +23,20 @@ enum system_call {
 /* The kernel accepts a security hook even where BPF is not among its security modules. */
 u32 has_security_hook_run;
 
+/* Whether the loader is about to map the second segment of `file`, and that turns out to be a runtime. */
+static __always_inline bool finds_runtime_before_mmap(struct task_struct *task, u64 file)
+{
+	void *registers = (void *)bpf_task_pt_regs(task);
+	struct mapping whole = {};
+	u64 flags, address;
+
+	bpf_probe_read_kernel(&flags, sizeof(flags), registers + __builtin_offsetof(struct pt_regs, r10));
+	bpf_probe_read_kernel(&address, sizeof(address), registers + __builtin_offsetof(struct pt_regs, di));
+	if (!file || ~flags & (MAP_FIXED | MAP_DENYWRITE) || BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
+		return false;
+	return find_mapping(address, &whole) && whole.file && judge_by_exports(file, whole.start - whole.offset);
+}
+
 /*
  * This comes before a mapping is made, so the pause is at the next one. There always is one, since a
  * file's data is mapped after its code. It never changes the kernel's decision.
@@ -29,7 +47,6 @@ int pause_before_mmap(u64 *arguments)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct process *process = process_of(task);
 	struct thread *thread;
-	u32 descriptor = 0;
 	u64 file;
 
 	if (!has_security_hook_run)
@@ -38,18 +55,16 @@ int pause_before_mmap(u64 *arguments)
 	if (!thread)
 		return 0;
 	bpf_probe_read_kernel(&file, sizeof(file), arguments);
+	/* If this is not its code, then its first segment was. */
+	if (finds_runtime_before_mmap(task, file) && !(arguments[2] & PROT_EXEC))
+		thread->owes_pause = needs_pause(file, process_of(task));
 	if (thread->owes_pause) {
 		thread->owes_pause = false;
 		pause_current_thread();
 	}
-	if (!(arguments[2] & PROT_EXEC))
-		return 0;
-	/* An exec maps files too, and then the registers are not those of an mmap. */
-	bpf_probe_read_kernel(&descriptor, sizeof(descriptor),
-			      (void *)bpf_task_pt_regs(task) + __builtin_offsetof(struct pt_regs, r8));
-	if ((u64)open_file(descriptor) == file)
-		ask_about_library(descriptor);
-	thread->owes_pause = needs_pause(file, process_of(task));
+	process = process_of(task);
+	if (process && arguments[2] & PROT_EXEC)
+		thread->owes_pause = needs_pause(file, process);
 	return 0;
 }
 
@@ -88,6 +103,7 @@ int pause_after_system_call(u64 *arguments)
 	struct pt_regs *registers = (void *)arguments[0];
 	u64 number = registers->orig_ax;
 	bool maps_code = number == SYS_MMAP && registers->dx & PROT_EXEC && (s64)arguments[1] > 0;
+	bool starts_library = number == SYS_MMAP && registers->r10 & MAP_DENYWRITE && !registers->r9 && (s64)arguments[1] > 0;
 	bool has_executed = (number == SYS_EXECVE || number == SYS_EXECVEAT) && arguments[1] == 0;
 	bool is_child = (number == SYS_CLONE || number == SYS_FORK || number == SYS_CLONE3) && arguments[1] == 0;
 	struct task_struct *task;
@@ -95,11 +111,11 @@ int pause_after_system_call(u64 *arguments)
 	bool must_pause;
 
 	count_system_call();
+	if (starts_library && process_of(bpf_get_current_task_btf()))
+		judge_by_exports((u64)open_file((u32)registers->r8), arguments[1]);
 	if (!maps_code && !has_executed && !is_child)
 		return 0;
 	task = bpf_get_current_task_btf();
-	if (maps_code && process_of(task))
-		ask_about_library(registers->r8);
 	process = process_of(task);
 	if (!process)
 		return 0;

@@ -10,9 +10,13 @@ enum limits {
 	MAX_SITES = 1 << 16,
 	MAX_LINK_SLOTS = 1 << 14,
 	LIBRARY_PREFIX_BYTES = 6,
+	MAX_WANTED_EXPORTS = 32,
 	MAX_VALUES = 12,
 	MAX_ITEMS = 4096,
 	REGISTER_ARGUMENTS = 6,
+	SNAPSHOT_PIECES = 255,
+	SNAPSHOT_BYTES = 32 << 10,
+	MAX_PIECE_BYTES = 1024, /* Of a snapshot, other than its first. */
 	TASK_BATCH_MS = 10, /* Forks, execs and exits wake the reader this often at most. */
 	SYSTEM_CALL_BATCH = 1024, /* Of the system calls on a CPU, one in so many is charged for all. */
 	REMEMBERED_TICKETS = 1 << 16, /* User space knows the stacks of the last so many. */
@@ -183,6 +187,30 @@ struct handle {
 	u64 null_neighbours; /* A bit for each of those that is MPI_PROC_NULL. Only the first 64 can be. */
 };
 
+/* Where MPICH keeps the objects of one type. */
+struct pool {
+	u64 direct; /* The address of an array with the first few. */
+	u64 blocks_at; /* The address of a pointer to the addresses of further arrays. */
+	u64 object_size;
+};
+
+struct piece {
+	u64 address;
+	u32 start; /* In the snapshot's bytes. */
+	u32 len;
+};
+
+/* A copy of a handle's object, and of what that points at. User space takes it apart by these offsets. */
+struct snapshot {
+	u32 count;
+	u32 used;
+	u32 searched_piece;
+	u32 searched_bytes;
+	struct piece pieces[SNAPSHOT_PIECES];
+	u8 bytes[SNAPSHOT_BYTES];
+	u16 piece_by_hash[256];
+};
+
 struct handle_event {
 	struct header header;
 	struct handle_key key;
@@ -218,7 +246,6 @@ struct process {
 enum interest {
 	INTEREST_UNKNOWN,
 	INTEREST_NONE,
-	INTEREST_ASK, /* It depends on what the file exports. */
 	INTEREST_IF_PAUSED, /* It has probes, which are no reason to pause a process by themselves. */
 	INTEREST_PAUSE,
 };
@@ -315,7 +342,7 @@ enum value_type {
 	VALUE_COMMUNICATOR, /* Sent as a ticket. */
 	VALUE_FREED_DATATYPE,
 	VALUE_FREED_COMMUNICATOR,
-	VALUE_FREED_ALL, /* The call ends every handle. */
+	VALUE_STARTUP, /* The library is starting, so user space may learn how to read its handles. */
 	VALUE_SUM, /* Over an array with an item for each rank of the communicator. */
 	VALUE_OWN, /* This rank's item of such an array. */
 	VALUE_REGION, /* The address of a function that is to be probed too, sent as a frame. */
@@ -325,7 +352,6 @@ enum value_type {
 	VALUE_TEXT, /* A pointer to a string, sent as a ticket. */
 	VALUE_NAMED, /* A handle that its library can name, sent as a ticket. */
 	VALUE_RETURN_SITE, /* Never read from a call: a return address that needs a probe. */
-	VALUE_LIBRARY, /* Nor is this: the descriptor of a file that is being mapped for the first time. */
 };
 
 /* The ranks of a communicator for which an array has an item. */
@@ -356,7 +382,8 @@ struct reading {
 
 /*
  * An array with an item for each rank of a communicator whose size is not known yet. The header's
- * place is the ticket that stands for the value. The pages that the array begins in follow.
+ * place is the ticket that stands for the value. The pages that the array begins in follow, or for a
+ * value with datatypes, each item's count and size. If the value is a handle, its snapshot follows.
  */
 struct array_event {
 	struct header header;

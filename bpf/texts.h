@@ -6,6 +6,9 @@
 #define SHORT_TEXT_BYTES 104
 #define LONG_TEXT_BYTES (8 << 10)
 
+/* Whether on_call is sleepable, and so can bring in a page that the program has never touched. */
+const volatile bool may_sleep;
+
 /* Gives the length with its NUL, which is `room` if nothing was sent since more is needed. */
 static __always_inline long send_text_of_size(u32 ticket, u64 address, const long room)
 {

@@ -99,13 +99,13 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 	case VALUE_NAMED:
 		return UNKNOWN_VALUE + handle_ticket(thread, value->type, raw);
 	case VALUE_FREED_DATATYPE:
-		forget_handle(thread, VALUE_DATATYPE, raw);
+		forget_handle(VALUE_DATATYPE, raw);
 		return 0;
 	case VALUE_FREED_COMMUNICATOR:
-		forget_handle(thread, VALUE_COMMUNICATOR, raw);
+		forget_handle(VALUE_COMMUNICATOR, raw);
 		return 0;
-	case VALUE_FREED_ALL:
-		await_last_answer(thread);
+	case VALUE_STARTUP:
+		announce_startup(thread);
 		return 0;
 	case VALUE_SUM:
 	case VALUE_OWN:

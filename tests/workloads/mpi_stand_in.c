@@ -6,6 +6,7 @@
  */
 #include <stdint.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 struct communicator {
 	char object[64];
@@ -116,12 +117,15 @@ int main(int argc, char **argv)
 	double data[10];
 
 	MPI_Init(&argc, &argv);
+	/* A real MPI takes longer than this to start and to end. */
+	usleep(100000);
 	MPI_Comm_dup(WORLD, &duplicate);
 	MPI_Type_contiguous(5, DOUBLE, &five);
 	MPI_Send(data, 3, DOUBLE, 0, 1, WORLD);
 	MPI_Recv(data, 10, DOUBLE, 0, 1, WORLD, &status);
 	MPI_Send(data, 2, five, 0, 2, duplicate);
 	MPI_Recv(data, 10, DOUBLE, 0, 2, duplicate, &status);
+	usleep(100000);
 	return MPI_Finalize();
 }
 

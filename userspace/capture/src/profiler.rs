@@ -124,7 +124,7 @@ impl<'a> Profiler<'a> {
             moves: matches!(selection, Selection::Scope { .. }),
         };
         let bpf = Bpf::load(&settings)?;
-        bpf.allow_waits_for_handles(options.overhead);
+        bpf.pause_for_exports(&ProbeSet::wanted_exports(&options.probes).unwrap_or_default());
         Ok(Self { bpf, options, selection })
     }
 

@@ -127,12 +127,22 @@ impl Bpf {
         self.uprobe_multi || self.closing.load(Ordering::Relaxed) == 0
     }
 
-    /// Lets a process wait for the reading of its handles, for half of what `overhead` allows.
-    pub(crate) fn allow_waits_for_handles(&self, overhead: Option<f64>) {
+    /// Has threads paused for a library that exports a symbol with one of these GNU hashes.
+    pub(crate) fn pause_for_exports(&self, hashes: &[u32]) {
+        for (index, &hash) in (0..limits::MAX_WANTED_EXPORTS.0 as usize).zip(hashes) {
+            // SAFETY: the mapping lives as long as `self`.
+            let slot = unsafe {
+                AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).wanted_exports[index])
+            };
+            slot.store(hash, Ordering::Relaxed);
+        }
+    }
+
+    /// Makes room for another snapshot of a handle's object.
+    pub(crate) fn count_snapshot_as_read(&self) {
         // SAFETY: the mapping lives as long as `self`.
-        let permille =
-            unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).wait_permille) };
-        permille.store((overhead.unwrap_or(1.0) * 500.0) as u32, Ordering::Relaxed);
+        unsafe { AtomicU32::from_ptr(&raw mut (*self.globals.0.as_ptr()).unread_snapshots) }
+            .fetch_sub(1, Ordering::Relaxed);
     }
 
     /// Allows pauses for the next half second, or ends them all.

@@ -4,6 +4,8 @@ use bprof_binary::x86::Machine;
 use bprof_recording::ModuleId;
 
 use super::live::Live;
+use super::snapshots::Piece;
+use crate::bpf::types::limits;
 use crate::files::Module;
 
 const MAX_NAME_BYTES: u64 = 8 << 10;
@@ -20,18 +22,25 @@ pub(super) enum Abi {
 }
 
 /// One library of one process.
+#[derive(Clone, Copy)]
 pub(super) struct Library<'a> {
     process: &'a Live<'a>,
     pub(super) module: &'a Module,
     /// The address of Open MPI's switch for checking arguments.
     checks_flag: Option<u64>,
+    /// The copy of a handle's object that is read in place of the process's memory, if any.
+    pub(super) snapshot: &'a [Piece],
 }
 
 impl<'a> Library<'a> {
     pub(super) fn new(process: &'a Live<'a>, module: ModuleId) -> Option<Self> {
         let module = process.space.files().into_iter().find(|file| file.id == module)?;
-        let library = Self { process, module, checks_flag: None };
+        let library = Self { process, module, checks_flag: None, snapshot: &[] };
         Some(Self { checks_flag: library.open_mpi_variable("ompi_mpi_param_check"), ..library })
+    }
+
+    pub(super) fn with_snapshot(self, snapshot: &'a [Piece]) -> Self {
+        Self { snapshot, ..self }
     }
 
     /// The string that `accessor` returns for a handle.
@@ -97,6 +106,18 @@ impl<'a> Library<'a> {
     }
 
     pub(super) fn machine(&self) -> Machine<'a> {
+        let mut machine = self.machine_before_snapshot();
+        self.restore_snapshot(&mut machine);
+        machine
+    }
+
+    pub(super) fn restore_snapshot(&self, machine: &mut Machine<'a>) {
+        if !self.snapshot.is_empty() {
+            machine.restore(self.snapshot, limits::MAX_PIECE_BYTES.0.into());
+        }
+    }
+
+    pub(super) fn machine_before_snapshot(&self) -> Machine<'a> {
         let mut machine = Machine::new(self.process);
         // Open MPI's checks would refuse every call before MPI_Init and from MPI_Finalize on.
         self.checks_flag.and_then(|flag| machine.store(flag, 1, 0));

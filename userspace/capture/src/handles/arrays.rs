@@ -2,30 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use bprof_recording::Ticket;
+use bprof_recording::{Call, Ticket};
 
 use crate::bpf::RankArray;
-use crate::bpf::types::{self, operand_width, rank_range, value_type};
+use crate::bpf::types::{self, operand_source, operand_width, rank_range, value_type};
 
 /// An array follows its communicator within moments, so only the latest need to be known.
 const MAX_REMEMBERED: usize = 1 << 14;
 
-/// What is known of recent communicators, by ticket.
+/// What is known of recent communicators and datatypes, by ticket.
 #[derive(Default)]
-pub(super) struct Communicators(BTreeMap<u32, types::handle>);
+pub(super) struct Answers(BTreeMap<u32, types::handle>);
 
-impl Communicators {
-    pub(super) fn remember(&mut self, ticket: u32, communicator: types::handle) {
-        self.0.insert(ticket, communicator);
+impl Answers {
+    pub(super) fn remember(&mut self, ticket: u32, answer: types::handle) {
+        self.0.insert(ticket, answer);
         if self.0.len() > MAX_REMEMBERED {
             self.0.pop_first();
         }
+    }
+
+    /// The product of an item's count and size, of which the second may be a ticket.
+    fn typed_item(&self, item: &[u8]) -> Option<u64> {
+        let ([count, size, ..], _) = item.as_chunks() else { return None };
+        let (count, size) = (i64::from_le_bytes(*count), i64::from_le_bytes(*size));
+        let size =
+            Call::ticket(size).map_or(Some(size), |id| Some(self.0.get(&id)?.size.into()))?;
+        u64::try_from(count).ok()?.checked_mul(size.try_into().ok()?)
+    }
+
+    /// The last ticket that an array needs. Its question may follow the array in the ring.
+    pub(super) fn last_needed(RankArray { event, bytes }: &RankArray) -> Option<u32> {
+        let items = if has_datatypes(event) { &bytes[..] } else { &[] };
+        let sizes = items.as_chunks().0.iter().skip(1).step_by(2);
+        sizes.filter_map(|size| Call::ticket(i64::from_le_bytes(*size))).max()
     }
 
     /// The ticket with the array's value, unless the array is longer than its copy.
     pub(super) fn evaluate(&self, RankArray { event, bytes }: &RankArray) -> Option<Ticket> {
         let (communicator, operand) = (self.0.get(&event.communicator)?, event.value.operand);
         let item = |index: u32| {
+            if has_datatypes(event) {
+                return self.typed_item(bytes.get(index as usize * 16..)?);
+            }
             let item = bytes.get(index as usize * usize::from(operand.stride)..)?;
             match operand_width(operand.width.into()) {
                 operand_width::WIDTH_INT => {
@@ -53,4 +72,8 @@ impl Communicators {
         };
         Some(Ticket { id: event.header.place, size: Some(value), ..Ticket::default() })
     }
+}
+
+fn has_datatypes(event: &types::array_event) -> bool {
+    event.value.datatypes.source != operand_source::SOURCE_NONE.0 as u8
 }

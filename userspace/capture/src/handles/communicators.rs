@@ -1,5 +1,7 @@
 //! Reads an MPI communicator: its groups, its topology, and this process's place in it.
 
+use std::ops::Range;
+
 use bprof_binary::x86::Machine;
 use bprof_recording::Ticket;
 
@@ -7,6 +9,8 @@ use super::accessors::{Abi, Library};
 use super::contexts::Layouts;
 use crate::bpf::types::{self, handle_state};
 
+/// More than a process frees while one of its snapshots waits to be read.
+const RECENTLY_FREED_GROUPS: u32 = 20;
 const MAX_RANKS: u64 = 1 << 20;
 /// Each has two neighbours, and each neighbour a bit.
 const MAX_DIMENSIONS: u64 = 32;
@@ -45,6 +49,13 @@ impl Library<'_> {
         Some((Ticket { is_world, ..ticket }, known))
     }
 
+    /// Reads all that the reading of another communicator needs of the world.
+    pub(super) fn read_world(&self, layouts: &mut Layouts) -> Option<()> {
+        let [world, alone] = self.predefined_communicators()?;
+        let (ticket, _) = self.read_communicator(alone, Some(world), layouts)?;
+        (!ticket.world_ranks.is_empty()).then_some(())
+    }
+
     /// Its peers are given as ranks of `world`, if there is one.
     fn read_communicator(
         &self,
@@ -63,6 +74,13 @@ impl Library<'_> {
         let (rank, rank_address) = self.field("PMPI_Comm_rank", handle, 4)?;
         let contexts = rank_address.and_then(|address| layouts.contexts(self, machine, address));
         let world_ranks = world.and_then(|world| self.world_ranks(group, handle, size, world));
+        // MPI_Finalize takes the world apart, and what is read meanwhile must not pass.
+        let world_ranks = world_ranks.filter(|ranks| {
+            let live = self.with_snapshot(&[]);
+            let own =
+                world.and_then(|world| live.ask(&mut live.machine(), "PMPI_Comm_rank", &[world]));
+            own.is_some_and(|own| is_inter || ranks.get(rank as usize) == Some(&(own as i32)))
+        });
         let neighbours =
             world.filter(|_| !is_inter).and_then(|_| self.neighbours(machine, handle, rank));
         let ticket = Ticket {
@@ -90,13 +108,37 @@ impl Library<'_> {
 
     /// The rank in `world` of each of the `size` members of the group that `accessor` gives.
     fn world_ranks(&self, accessor: &str, handle: u64, size: u32, world: u64) -> Option<Vec<i32>> {
-        let (machine, size) = (&mut self.machine(), u64::from(size));
+        let machine = &mut self.machine_before_snapshot();
+        let mut world_group = self.ask(machine, "PMPI_Comm_group", &[world])?;
+        if !self.snapshot.is_empty() {
+            // MPICH may hand out the snapshot's own group, which has been freed since. So those are used up first.
+            for _ in 0..if self.is_open_mpi() { 0 } else { RECENTLY_FREED_GROUPS } {
+                world_group = self.ask(machine, "PMPI_Comm_group", &[world])?;
+            }
+            // This shows the machine which memory belongs to the world, and so has outlived the snapshot.
+            let last = self.count(machine, "PMPI_Comm_size", &[world])?.checked_sub(1)?;
+            self.translate(machine, world_group, last..last + 1, world_group)?;
+            self.restore_snapshot(machine);
+        }
         let group = self.ask(machine, accessor, &[handle])?;
-        let world = self.ask(machine, "PMPI_Comm_group", &[world])?;
-        let (ranks, translated) = (machine.allocate(4 * size)?, machine.allocate(4 * size)?);
-        (0..size).try_for_each(|rank| machine.store(ranks + 4 * rank, 4, rank))?;
-        self.call(machine, "PMPI_Group_translate_ranks", &[group, size, ranks, world, translated])?;
-        (0..size).map(|rank| Some(machine.load(translated + 4 * rank, 4)? as i32)).collect()
+        (group != world_group || self.snapshot.is_empty() || self.is_open_mpi()).then_some(())?;
+        self.translate(machine, group, 0..size, world_group)
+    }
+
+    fn translate(
+        &self,
+        machine: &mut Machine<'_>,
+        group: u64,
+        ranks: Range<u32>,
+        into: u64,
+    ) -> Option<Vec<i32>> {
+        let count = ranks.len() as u64;
+        let (asked, translated) = (machine.allocate(4 * count)?, machine.allocate(4 * count)?);
+        (0..)
+            .zip(ranks)
+            .try_for_each(|(index, rank)| machine.store(asked + 4 * index, 4, rank.into()))?;
+        self.call(machine, "PMPI_Group_translate_ranks", &[group, count, asked, into, translated])?;
+        (0..count).map(|index| Some(machine.load(translated + 4 * index, 4)? as i32)).collect()
     }
 
     /// `None` if it has no topology.

@@ -69,7 +69,11 @@ impl Layouts {
         machine: &mut Machine<'_>,
         rank_address: u64,
     ) -> Option<[u64; 2]> {
-        let layout = self.0.get(&library.module.id).copied().or_else(|| Layout::of(library))?;
+        let layout = self
+            .0
+            .get(&library.module.id)
+            .copied()
+            .or_else(|| Layout::of(&library.with_snapshot(&[])))?;
         self.0.insert(library.module.id, layout);
         layout.read(machine, rank_address)
     }

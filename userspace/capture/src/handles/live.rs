@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 use crate::files::{AddressSpace, Module};
 use crate::proc;
 
+const PAGE_BYTES: usize = 4096;
+const MAX_KEPT_PAGES: usize = 128;
 const MAX_INSTRUCTION_BYTES: u64 = 15;
 
 /// What each file defines and imports, read once.
@@ -23,10 +25,16 @@ pub(super) struct Linkage {
     slots: RefCell<FxHashMap<ModuleId, FxHashMap<u64, String>>>,
 }
 
+/// Pages of a process by their addresses.
+pub(super) type Pages = RefCell<FxHashMap<u64, Vec<u8>>>;
+
+#[derive(Clone, Copy)]
 pub(super) struct Live<'a> {
     pub(super) pid: u32,
     pub(super) space: &'a AddressSpace,
     pub(super) linkage: &'a Linkage,
+    /// If given, a page is read from the process only once, and from here after that.
+    pub(super) kept: Option<&'a Pages>,
 }
 
 impl Live<'_> {
@@ -72,7 +80,18 @@ impl Live<'_> {
 
 impl Process for Live<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        proc::read_memory(self.pid, address, buffer)
+        let Some(kept) = self.kept.filter(|_| buffer.len() == PAGE_BYTES) else {
+            return proc::read_memory(self.pid, address, buffer);
+        };
+        let mut kept = kept.borrow_mut();
+        match kept.get(&address) {
+            Some(page) => buffer.copy_from_slice(page),
+            None => proc::read_memory(self.pid, address, buffer)?,
+        }
+        if kept.len() < MAX_KEPT_PAGES {
+            kept.entry(address).or_insert_with(|| buffer.to_vec());
+        }
+        Some(())
     }
 
     fn code(&self, address: u64) -> Option<Vec<u8>> {

@@ -1,6 +1,5 @@
 //! For which files a launched process is paused, and how much of that a job may be made to bear.
 
-use bprof_binary::Binary;
 use bprof_recording::Nanos;
 use rustc_hash::FxHashMap;
 
@@ -18,16 +17,19 @@ pub(super) fn interest_of(set: &ProbeSet) -> interest {
 }
 
 impl ProbeSet {
-    /// The interest of a file whose name none of `sets` has, by what it exports.
-    pub(crate) fn interest_by_exports(sets: &[Self], binary: &Binary) -> interest {
-        let symbols = binary.dynamic_symbols().unwrap_or_default();
-        let interests = sets.iter().filter(|set| set.is_exported_by(&symbols)).map(interest_of);
-        interests.max_by_key(|level| level.0).unwrap_or(interest::INTEREST_NONE)
+    /// The GNU hashes of the exports for which `sets` pause, or `None` if the kernel cannot look those up.
+    pub(crate) fn wanted_exports(sets: &[Self]) -> Option<Vec<u32>> {
+        let names = sets.iter().filter(|set| set.pauses()).flat_map(|set| set.exports.texts());
+        let hash = |name: String| {
+            let add = |hash: u32, byte: u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+            (!name.contains(['*', '?'])).then(|| name.bytes().fold(5381, add))
+        };
+        let hashes: Vec<_> = names.map(hash).collect::<Option<_>>()?;
+        (hashes.len() <= types::limits::MAX_WANTED_EXPORTS.0 as usize).then_some(hashes)
     }
 }
 
 /// How the names of the sets' libraries begin, or `None` if a file of any name may have a match.
-/// The prefix 0 stands for all other names.
 pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> {
     const LEN: usize = types::limits::LIBRARY_PREFIX_BYTES.0 as usize;
     let prefix = |pattern: String| {
@@ -36,6 +38,7 @@ pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> 
         })?;
         Some(start.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
     };
+    ProbeSet::wanted_exports(sets)?;
     let mut interests = Vec::new();
     for set in sets {
         for pattern in set.libraries.texts().chain(set.names_no_library().then(String::new)) {
@@ -46,8 +49,6 @@ pub(crate) fn name_interests(sets: &[ProbeSet]) -> Option<Vec<(u64, interest)>> 
             }
         }
     }
-    let goes_by_exports = |set: &ProbeSet| set.pauses() && !set.exports.is_empty();
-    interests.extend(sets.iter().any(goes_by_exports).then_some((0, interest::INTEREST_ASK)));
     // Of two sets with one library, the one that pauses comes last and so counts.
     interests.sort_by_key(|(_, level)| level.0);
     Some(interests)

@@ -194,7 +194,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             ("communicator", value_type::VALUE_COMMUNICATOR),
             ("freed_datatype", value_type::VALUE_FREED_DATATYPE),
             ("freed_communicator", value_type::VALUE_FREED_COMMUNICATOR),
-            ("freed_all", value_type::VALUE_FREED_ALL),
+            ("startup", value_type::VALUE_STARTUP),
             ("sum", value_type::VALUE_SUM),
             ("own", value_type::VALUE_OWN),
         ];
@@ -214,7 +214,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             r#type: kind.0,
             range: rank_range::RANGE_PEERS,
         };
-        if matches!(word, "caller" | "stack" | "freed_all") {
+        if matches!(word, "caller" | "stack" | "startup") {
             value.operand = whole(operand_source::SOURCE_RETURN_ADDRESS);
         } else if !self.takes("unknown") {
             value.operand = self.operand()?;

@@ -1,8 +1,9 @@
 //! The machine's memory: pages copied from the process, and a region of its own.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Process;
+use super::snapshot::Snapshot;
 
 const PAGE: u64 = 4096;
 const MAX_PAGES: usize = 1 << 14;
@@ -20,6 +21,9 @@ pub(super) struct Memory<'a> {
     process: &'a dyn Process,
     pages: FxHashMap<u64, Vec<u8>>,
     heap_end: u64,
+    snapshot: Option<Snapshot<'a>>,
+    /// The addresses in the process that were written, or read before there was a snapshot.
+    trusted: FxHashSet<u64>,
     /// Their addresses and sizes.
     pub(super) integers_read: Vec<(u64, usize)>,
 }
@@ -30,11 +34,18 @@ impl<'a> Memory<'a> {
             process,
             pages: FxHashMap::default(),
             heap_end: HEAP,
+            snapshot: None,
+            trusted: FxHashSet::default(),
             integers_read: Vec::new(),
         };
         // The ABI has a thread's control block begin with its own address.
         memory.store(THREAD_POINTER, 8, THREAD_POINTER.into());
         memory
+    }
+
+    pub(super) fn restore(&mut self, pieces: &'a [(u64, Vec<u8>)], reach: u64) {
+        let snapshot = self.snapshot.insert(Snapshot::new(pieces, reach));
+        self.pages.iter_mut().for_each(|(&start, page)| _ = snapshot.apply(start, page));
     }
 
     pub(super) fn allocate(&mut self, bytes: u64) -> Option<u64> {
@@ -53,10 +64,20 @@ impl<'a> Memory<'a> {
         self.each_part(address, value.get_mut(..bytes)?, |memory, part| {
             part.copy_from_slice(memory)
         })?;
-        Some(u128::from_le_bytes(value))
+        let value = u128::from_le_bytes(value);
+        if address < PRIVATE {
+            match &mut self.snapshot {
+                Some(snapshot) => (snapshot.allows(address, bytes, value)
+                    || self.trusted.contains(&address))
+                .then_some(())?,
+                None => drop(self.trusted.insert(address)),
+            }
+        }
+        Some(value)
     }
 
     pub(super) fn store(&mut self, address: u64, bytes: usize, value: u128) -> Option<()> {
+        self.trusted.extend((address < PRIVATE).then_some(address));
         self.each_part(address, value.to_le_bytes().get_mut(..bytes)?, |memory, part| {
             memory.copy_from_slice(part)
         })
@@ -85,7 +106,10 @@ impl<'a> Memory<'a> {
         if !self.pages.contains_key(&start) {
             let mut page = (self.pages.len() < MAX_PAGES).then(|| vec![0; PAGE as usize])?;
             if !(PRIVATE..PRIVATE_END).contains(&start) {
-                self.process.read(start, &mut page)?;
+                let is_read = self.process.read(start, &mut page).is_some();
+                let is_restored =
+                    self.snapshot.as_ref().is_some_and(|it| it.apply(start, &mut page));
+                (is_read || is_restored).then_some(())?;
             }
             self.pages.insert(start, page);
         }

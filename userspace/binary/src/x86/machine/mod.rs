@@ -7,6 +7,7 @@ mod arithmetic;
 mod execute;
 mod library;
 mod memory;
+mod snapshot;
 mod vector;
 
 use iced_x86::{Instruction, OpKind, Register};
@@ -81,6 +82,13 @@ impl<'a> Machine<'a> {
             self.execute(&instruction)?;
         }
         Some(self.general[0])
+    }
+
+    /// From now on, memory has these pieces, each with its address. They were copied from an object, and
+    /// from what it pointed at, which may have been freed since. So a run fails if a pointer in them leads
+    /// to memory that is neither in them nor was used before, within `reach` bytes.
+    pub fn restore(&mut self, pieces: &'a [(u64, Vec<u8>)], reach: u64) {
+        self.memory.restore(pieces, reach);
     }
 
     /// Zeroed memory of the machine's own, for arguments.
