@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use bprof_harness::{Finished, Profile, Running, build, frame_names, number, run, wait_until};
+use bprof_harness::{Mpi, Finished, Profile, Running, build, frame_names, number, run, wait_until};
 
 use crate::{
     PROFILER, assert_contains, assert_near, calls, count, family, mishaps, profile, ready,
@@ -285,6 +285,16 @@ fn the_target_has_lost_its_main_thread() {
         0.1,
     );
     assert_eq!(count(&profile.view("tree"), "traced"), 1.0);
+}
+
+#[test]
+fn probes_that_are_attached_singly_cover_what_is_named_for_dlsym_and_say_what_they_miss() {
+    let program = Mpi::Mpich.build("looked_up", "mpicc -O2 -pthread looked_up.c");
+    let target = ready(Command::new(program).env("UCX_TLS", "self"));
+    let profile = Watched::attach("--overhead off --probes mpi", target.pid()).finish(target);
+    let tree = profile.view("tree");
+    assert_eq!([count(&tree, "MPI_Comm_rank"), count(&tree, "MPI_Comm_size")], [3.0, 5.0]);
+    assert_contains(&tree.notes, &["only on the functions that the program's files import or name"]);
 }
 
 #[test]

@@ -9,10 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::ProbeSet;
 use super::catalog::{Catalog, Target};
 use super::links::Probe;
+use super::optional::MAX_SEARCHED_BYTES;
 use crate::files::{AddressSpace, Module};
 
 /// A library's own bindings share this many first bytes of its name, as `libmpi_mpifh` does.
 const FAMILY_BYTES: usize = 6;
+/// That of `MPI_Put`. Shorter words among a file's constants are mostly parts of numbers.
+const SHORTEST_NAME: usize = 7;
 
 /// The probes on the places that calls return to, each with the function that is called.
 pub(super) type ReturnProbes = Rc<[(FunctionId, Probe)]>;
@@ -88,8 +91,8 @@ impl Clients {
         probes.collect()
     }
 
-    /// Leaves the targets of `library` that another file imports. If there are none, as when the
-    /// program uses `dlsym`, it leaves them all.
+    /// Leaves the targets of `library` that another file imports, or names for `dlsym`. If there are
+    /// none, it leaves them all.
     pub(super) fn retain_imported(
         &mut self,
         targets: &mut Vec<&Target>,
@@ -119,9 +122,24 @@ impl Clients {
 
     fn plain_imports(&mut self, module: &Module) -> Rc<FxHashSet<String>> {
         let imports = self.imports(module);
-        let convert = || Rc::new(imports.iter().map(|name| plain_name(name)).collect());
+        let convert = || {
+            let looks_up = imports.contains("dlsym") || imports.contains("dlvsym");
+            let named = looks_up.then(|| names_in_constants(module)).flatten().unwrap_or_default();
+            Rc::new(imports.iter().chain(&named).map(|name| plain_name(name)).collect())
+        };
         self.plain_imports.entry(module.id).or_insert_with(convert).clone()
     }
+}
+
+/// The last word of each string constant, since a linker stores a string in the end of a longer one.
+fn names_in_constants(module: &Module) -> Option<Vec<String>> {
+    let binary = module.binary.as_ref()?;
+    binary.file().metadata().ok().filter(|file| file.len() <= MAX_SEARCHED_BYTES)?;
+    let constants = binary.constants()?;
+    let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
+    let words = constants.split(|&byte| byte == 0).filter_map(|it| it.rsplit(is_separator).next());
+    let names = words.filter(|word| word.len() >= SHORTEST_NAME);
+    Some(names.map(|name| String::from_utf8_lossy(name).into_owned()).collect())
 }
 
 /// One spelling for a function's names in C, in Fortran's bindings and in the profiling interface.
