@@ -6,6 +6,27 @@ use bprof_harness::{Mpi, Profile, Running, alone, build, number, run, text};
 
 use crate::{assert_contains, assert_near, family, faults, profile};
 
+/// Checks each efficiency in the text of two runs against the times beside it, and gives their number.
+fn efficiencies_that_follow(table: &str, ideal: f64) -> usize {
+    let seconds = |value: &str, unit| {
+        let power = ["s", "ms", "µs"].iter().position(|&known| known == unit)?;
+        Some(value.parse::<f64>().ok()? / 1000f64.powi(power as i32))
+    };
+    let rows = table.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+        [first, first_unit, _, second, second_unit, _, efficiency, ..] => Some((
+            seconds(first, first_unit)?,
+            seconds(second, second_unit)?,
+            efficiency.parse().ok()?,
+        )),
+        _ => None,
+    });
+    // Each figure is rounded to three digits.
+    rows.map(|(first, second, shown)| {
+        assert_near(shown, first / second / ideal, 0.005 + 0.011 * shown)
+    })
+    .count()
+}
+
 #[test]
 fn a_study_tells_shared_work_from_repeated_work() {
     alone();
@@ -70,7 +91,26 @@ fn a_study_tells_shared_work_from_repeated_work() {
             .succeeded()
             .stdout
     };
-    assert_contains(&shown(&[]), &["1x1 2x1 % Time % Time Eff. Gain %", "Loop 2 - faults.c:"]);
+    let table = shown(&[]);
+    let headings =
+        "Ideal speed-up: 2.00 in 2x1 1x1 2x1 CPU per CPU CPU per CPU Gain thread % thread % Eff. %";
+    assert_contains(&table, &[headings, "Loop 2 - faults.c:", "1 in 1x1, 2 in 2x1"]);
+    assert!(efficiencies_that_follow(&table, 2.0) >= 4, "{table}");
+    let table = shown(&["--view", "openmp", "--weak"]);
+    assert_contains(
+        &table,
+        &["Ideal speed-up: 1.00 in 2x1", "Elapsed Run Elapsed Run Gain per rank"],
+    );
+    assert_eq!(efficiencies_that_follow(&table, 1.0), 2, "{table}");
+    assert_contains(&shown(&["--view", "scaling"]), &["Threads Elapsed Speed-up", "Mean useful"]);
+    let whole = compare("scaling").rows;
+    for (key, part, all) in [
+        ("parallel_efficiency", "useful_s", "time_s"),
+        ("load_balance", "useful_s", "most_useful_s"),
+        ("communication_efficiency", "most_useful_s", "time_s"),
+    ] {
+        assert_near(number(&whole[2], key), number(&whole[2], part) / number(&whole[2], all), 0.01);
+    }
     assert_contains(
         &shown(&["--format", "csv"]),
         &[",1x1 coverage_pct,", ",2x1 potential_speedup_pct,"],
@@ -103,6 +143,11 @@ fn rows_are_matched_across_a_recompile_that_moves_lines_and_changes_libraries() 
         let speedup = number(&row["runs"][0], "time_s") / number(&row["runs"][1], "time_s");
         assert_near(number(&row["runs"][1], "efficiency"), speedup, 1e-6);
     }
+    // These have loops with work of their own around inner loops.
+    let mut command = before.command();
+    let table =
+        run(command.arg("compare").args([before.folder(), after.folder()])).succeeded().stdout;
+    assert!(efficiencies_that_follow(&table, 1.0) >= 6, "{table}");
     assert_contains(
         &functions.notes,
         &["their programs differ (loops in 1x1 #1, tuned in 1x1 #2)"],

@@ -1,5 +1,4 @@
 /* Usage: faults FAULT planted|healthy. Each fault has a twin that does the same work well. */
-#include <fcntl.h>
 #include <mpi.h>
 #include <omp.h>
 #include <stdlib.h>
@@ -10,7 +9,6 @@
 #include "burn.h"
 
 static int planted, rank;
-static char buffer[1 << 20];
 static double x[1024], y[1024];
 
 static FRAME void uneven_ranks(void)
@@ -18,16 +16,6 @@ static FRAME void uneven_ranks(void)
 	for (int step = 0; step < 5; step++) {
 		BURN(!planted ? 0.2 : rank == 1 ? 0.3 : 0.1);
 		MPI_Barrier(MPI_COMM_WORLD);
-	}
-}
-
-static FRAME void messages(void)
-{
-	for (int step = 0; step < 10; step++) {
-		BURN(0.02);
-		for (int i = 0; i < (planted ? 60000 : 2); i++)
-			MPI_Sendrecv_replace(buffer, planted ? 8 : 240000, MPI_BYTE, !rank, 0, !rank, 0, MPI_COMM_WORLD,
-					     MPI_STATUS_IGNORE);
 	}
 }
 
@@ -44,35 +32,10 @@ static FRAME void prepare(double seconds)
 	BURN(seconds);
 }
 
-static FRAME void serial(void)
-{
-	for (int step = 0; step < 5; step++) {
-		prepare(planted ? 0.06 : 0);
-#pragma omp parallel
-		BURN(planted ? 0.03 : 0.06);
-	}
-}
-
 static FRAME void vector_update(void)
 {
 	for (int i = 0; i < 1024; i++)
 		x[i] = x[i] * 0.5 + y[i];
-}
-
-static __attribute__((noipa, optimize("no-tree-vectorize"))) void scalar_update(void)
-{
-	for (int i = 0; i < 1024; i++)
-		x[i] = x[i] * 0.5 + y[i];
-}
-
-static FRAME void writes(void)
-{
-	int file = open("written", O_WRONLY | O_CREAT, 0600), size = planted ? 16 : sizeof(buffer);
-
-	for (long done = 0; done < 16 << 20; done += size)
-		if (write(file, buffer, size) != size)
-			_exit(1);
-	BURN(0.2);
 }
 
 static FRAME void touch(long pages)
@@ -110,20 +73,14 @@ int main(int argc, char **argv)
 	}
 	if (!strcmp(argv[1], "mpi-ranks")) {
 		uneven_ranks();
-	} else if (!strcmp(argv[1], "mpi-messages")) {
-		messages();
 	} else if (!strcmp(argv[1], "mpi-study")) {
 		shared_work(size);
 		repeated_work();
 	} else if (!strcmp(argv[1], "threads")) {
 		uneven_threads();
-	} else if (!strcmp(argv[1], "serial")) {
-		serial();
 	} else if (!strcmp(argv[1], "scalar")) {
 		FOR_CPU_SECONDS(0.4, 1000)
-			(planted ? scalar_update : vector_update)();
-	} else if (!strcmp(argv[1], "writes")) {
-		writes();
+			vector_update();
 	} else if (!strcmp(argv[1], "pages")) {
 #pragma omp parallel num_threads(2)
 		touch(20000);

@@ -30,14 +30,17 @@ const curve = (title, rows, key, ideal) => {
 
 /** @type {(view: View) => Content[]} */
 const scalingSection = (view) => {
-  const titles = { threads: "Threads", time_s: "Time", speedup: "Speed-up", ideal_speedup: "Ideal", efficiency: "Efficiency" };
-  const factors = { computation_scaling: "Computation", parallel_efficiency: "Parallel", load_balance: "Balance", communication_efficiency: "Communication" };
+  const titles = { threads: "Threads", time_s: "Elapsed", speedup: "Speed-up", ideal_speedup: "Ideal", efficiency: "Efficiency" };
+  const factors = { useful_s: "Mean useful", computation_scaling: "Computation", parallel_efficiency: "Parallel", most_useful_s: "Most useful", load_balance: "Balance", communication_efficiency: "Communication" };
   const columns = [column("label", "Run", { style: "text" }), ...Object.entries({ ...titles, ...factors }).map(([key, title]) => column(key, title))];
   return [
     pair(curve("Speed-up", view.rows, "speedup", (row) => row.ideal_speedup), curve("Efficiency", view.rows, "efficiency", () => 1)),
-    card("Whole runs", "Each against the first. The last four columns are POP's metrics, estimated from samples.", table(view, columns)),
+    card("Whole runs", "Each against the first. The columns after Efficiency are POP's metrics and the times per thread that they follow from, estimated from samples.", table(view, columns)),
   ];
 };
+
+/** A loop is compared by its own body, without its inner loops. @type {Record<string, string>} */
+const OF_LOOPS = { coverage_pct: "coverage_excluding_loops_pct", inclusive_wall_s: "exclusive_wall_s" };
 
 /**
  * A column of each run for each of `keys`. The first run has nothing to scale against.
@@ -47,9 +50,9 @@ const ofEachRun = (labels, keys) =>
   labels.flatMap((label, index) =>
     Object.entries(keys).map(([key, title]) =>
       column(`${index}.${key}`, `${label}\n${title}`, {
-        value: (row) => ("coverage_pct" in row.runs[index] ? row.runs[index][key] : undefined),
+        value: (row) => ("coverage_pct" in row.runs[index] ? row.runs[index][(row.kind === "loop" && OF_LOOPS[key]) || key] : undefined),
         show: key === "efficiency" ? (value, row) => (row.runs[index].is_new ? "new" : el("span", { class: value < 0.8 ? "warning" : undefined }, ratio(value))) : undefined,
-        hidden: index === 0 && ["efficiency", "potential_speedup_pct"].includes(key),
+        hidden: index === 0 && ["ideal_speedup", "efficiency", "potential_speedup_pct"].includes(key),
       }),
     ),
   );
@@ -61,7 +64,7 @@ const binsSection = (view, labels) =>
       /** @type {Column[]} */
       const runs = labels.map((label, index) => column(`${index}_pct`, label, { style: "share", value: (row) => row.runs[index].coverage_pct || undefined, show: percent }));
       const title = `${of === "openmp" ? "Regions" : "Functions"} by ${by === "speedup" ? "speed-up" : by}`;
-      return card(title, "The share of each run's time in each bin.", table({ rows, notes: [] }, [column("bin", "Bin", { style: "text" }), ...runs], { isPlain: true }));
+      return card(title, `The share of each run's ${of === "openmp" ? "elapsed" : "CPU"} time in each bin.`, table({ rows, notes: [] }, [column("bin", "Bin", { style: "text" }), ...runs], { isPlain: true }));
     });
     return pair(...cards);
   });
@@ -81,12 +84,12 @@ const loadedSection = (view, labels) => {
 export const studySections = ({ scaling, functions, openmp, bins, libraries }) => {
   const labels = scaling.rows.map((row) => row.label);
   const hint = "Gain is the share of the run's time that ideal scaling of the row's own code would save.";
-  const scales = { efficiency: "Efficiency", potential_speedup_pct: "Gain" };
-  const code = [functionColumn("Function or loop"), ...ofEachRun(labels, { coverage_pct: "Share", inclusive_wall_s: "Time", ...scales })];
+  const scales = { ideal_speedup: "Ideal speed-up", efficiency: "Efficiency", potential_speedup_pct: "Gain" };
+  const code = [functionColumn("Function or loop"), ...ofEachRun(labels, { coverage_pct: "Share of CPU", inclusive_wall_s: "CPU per thread", ...scales })];
   /** @type {TableOptions} */
   const nests = { depth: (row) => row.loop_depth ?? 0, isOpen: (row) => row.runs.some((/** @type {Row} */ run) => run.coverage_pct >= 20) };
-  const title = (/** @type {Row} */ row) => regionTitle(row) + (row.runs.some((/** @type {Row} */ run) => run.estimated) ? " (estimated)" : "");
-  const regions = [column("region", "Region", { style: "text name", value: title }), ...ofEachRun(labels, { coverage_pct: "Share", wall_s: "Time", ...scales })];
+  const title = (/** @type {Row} */ row) => regionTitle(row) + (typeof row.world === "number" ? ` of world ${row.world}` : "") + (row.runs.some((/** @type {Row} */ run) => run.estimated) ? " (estimated)" : "");
+  const regions = [column("region", "Region", { style: "text name", value: title }), ...ofEachRun(labels, { coverage_pct: "Share of run", wall_s: "Elapsed per rank", ...scales })];
   return [
     ["Scaling", true, () => scalingSection(scaling)],
     ["Functions", functions.rows.length > 0, () => [card("Functions and loops, side by side", hint, table(functions, code, nests))]],

@@ -47,7 +47,7 @@ pub fn compute(study: &Study<'_>) -> Table<Row> {
         (Vec::<Vec<Matched>>::new(), FxHashMap::<_, Vec<usize>>::default());
     for (index, entry) in study.runs.iter().enumerate() {
         let rows = functions::of_teams(entry.run, &entry.teams).rows;
-        for own in rows.chunk_by(|_, next| next.kind == "loop").filter(|own| own[0].samples > 0) {
+        for own in rows.chunk_by(|_, next| next.kind == "loop").filter(|own| own[0].time_s > 0.0) {
             let known = by_key.entry(key(entry.run, &own[0])).or_default();
             let group = known
                 .iter()
@@ -137,11 +137,18 @@ fn merge_loops(group: &mut Vec<Matched>, loops: &[functions::Row], index: usize)
     }
 }
 
+/// The coverage and the CPU time per thread that a row is compared by: a loop's are of its own body.
+pub fn compared(row: &functions::Row) -> (f64, f64) {
+    if row.kind == "loop" {
+        (row.coverage_excluding_loops_pct, row.exclusive_wall_s)
+    } else {
+        (row.coverage_pct, row.inclusive_wall_s)
+    }
+}
+
 fn row(study: &Study<'_>, matched: Matched) -> Option<Row> {
     let first = matched.iter().flatten().next()?.clone();
-    let time = |row: &functions::Row| {
-        if row.kind == "loop" { row.exclusive_wall_s } else { row.inclusive_wall_s }
-    };
+    let time = |row: &functions::Row| compared(row).1;
     let is_tiny = |row: &functions::Row| row.kind == "loop" && row.own_samples < LEAST_SAMPLES;
     let reference = matched[0].clone();
     let runs = matched.into_iter().enumerate().map(|(index, figures)| {

@@ -35,7 +35,9 @@ pub struct Loaded {
     pub samples: Option<u64>,
     /// Their share of all samples.
     pub samples_pct: Option<f64>,
-    /// How the time in it scales.
+    /// Their CPU time over the run's working threads.
+    pub cpu_per_thread_s: Option<f64>,
+    /// How that scales.
     #[serde(flatten)]
     pub scaling: super::Scaling,
 }
@@ -67,6 +69,7 @@ pub fn compute(study: &Study<'_>) -> Table<Row> {
                 build_id,
                 samples: Some(samples),
                 samples_pct,
+                cpu_per_thread_s: Some(share * wall_s_per_pct),
                 scaling,
             };
         }

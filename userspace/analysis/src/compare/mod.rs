@@ -49,8 +49,10 @@ pub struct Scaling {
     pub efficiency: Option<f64>,
     /// The share of the run's time that ideal scaling of the row's own code would save.
     pub potential_speedup_pct: Option<f64>,
-    /// Its wall time in the first run over that in this one.
+    /// Its time in the first run over that in this one.
     pub speedup: Option<f64>,
+    /// What that would be with ideal scaling. The efficiency is the one over the other.
+    pub ideal_speedup: Option<f64>,
     /// Whether the first run spent no time in it.
     pub is_new: bool,
 }
@@ -61,6 +63,7 @@ impl<'a> Study<'a> {
         let labels: Vec<_> = runs.iter().map(summary::label).collect();
         let entries = runs.iter().zip(&labels).enumerate().map(|(index, (run, label))| {
             let is_shared = labels.iter().filter(|other| *other == label).count() > 1;
+
             Entry {
                 run,
                 label: if is_shared { format!("{label} #{}", index + 1) } else { label.clone() },
@@ -70,7 +73,7 @@ impl<'a> Study<'a> {
         Self { runs: entries.collect(), is_weak }
     }
 
-    /// The scaling of a row, from its wall times in the first run and in run `index`.
+    /// The scaling of a row, from its times in the first run and in run `index`.
     fn scaling(&self, index: usize, times: [f64; 2], coverage_pct: f64) -> Scaling {
         Scaling::new(times, self.ideal_speedup(index), coverage_pct)
     }
@@ -85,15 +88,51 @@ impl<'a> Study<'a> {
 
     fn table<R>(&self, view: &'static str, rows: Vec<R>) -> Table<R> {
         let mut notes = self.warnings();
+        notes.extend(self.legend(view));
         for Entry { run, label, .. } in &self.runs {
             let own = [
                 notes::cut_short(run),
                 notes::sampling(run),
+                Vec::from_iter((run.worlds().len() > 1).then(|| {
+                    format!(
+                        "Its {} MPI worlds count as one run; --world compares one of them.",
+                        run.worlds().len()
+                    )
+                })),
                 if view == "openmp" { notes::tracing(run) } else { Vec::new() },
             ];
             notes.extend(own.concat().iter().map(|note| format!("{label}: {note}")));
         }
         Table { view, notes, rows }
+    }
+
+    /// What a view's times are, and how its efficiencies follow from them.
+    fn legend(&self, view: &str) -> Option<String> {
+        let times = match view {
+            "functions" => {
+                "A time is CPU time over the run's working threads. A function's figures include its \
+                 loops, and a loop's leave out its inner loops."
+            }
+            "openmp" => "A time is the region's elapsed time, as a mean over the ranks.",
+            "scaling" => {
+                "Useful time is a thread's time outside MPI and OpenMP's runtime. Computation is the \
+                 efficiency of its mean. Parallel is the mean over the elapsed time, Global is \
+                 Computation times Parallel, Balance is the mean over the most, and Communication is \
+                 the most over the elapsed time."
+            }
+            _ => return None,
+        };
+        let threads = self.runs.iter().map(|it| format!("{} in {}", it.teams.size(), it.label));
+        let ideal = if self.is_weak {
+            "which is 1 with --weak"
+        } else {
+            "which is the ratio of their working threads"
+        };
+        Some(format!(
+            "Efficiency is the first run's time over another's, divided by the ideal speed-up, \
+             {ideal}. The working threads are {}. {times}",
+            Vec::from_iter(threads).join(", ")
+        ))
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -162,6 +201,7 @@ impl Scaling {
             efficiency: Some(efficiency),
             potential_speedup_pct: Some(coverage_pct * (1.0 - efficiency).max(0.0)),
             speedup,
+            ideal_speedup: Some(ideal),
             is_new: speedup.is_none(),
         }
     }

@@ -89,6 +89,9 @@ pub struct Row {
     /// The samples in its own body.
     #[serde(skip)]
     pub(crate) own_samples: u64,
+    /// The address of a loop's header.
+    #[serde(skip)]
+    pub(crate) loop_address: Option<u64>,
 }
 
 /// What was sampled in a function or a loop.
@@ -286,6 +289,7 @@ impl Scale<'_> {
                     kind: "loop",
                     name: format!("Loop {} - {place} - {module}", first_number + index).into(),
                     loop_depth: Some(each.depth),
+                    loop_address: Some(each.address),
                     file: each.lines.as_ref().map(|lines| lines.0.clone()),
                     first_line: each.lines.as_ref().map(|lines| lines.1),
                     last_line: each.lines.as_ref().map(|lines| lines.2),

@@ -1,5 +1,6 @@
 //! Efficiencies and findings.
 
+use bprof_analysis::World;
 use bprof_analysis::views::{efficiency, findings};
 
 use super::grid::{self, Kind};
@@ -21,11 +22,16 @@ impl Text for efficiency::Row {
             };
             vec![format!("{}{name}", "  ".repeat(row.depth as usize)), ratio(row.value), meaning]
         };
-        grid::render(
-            &[("Metric", Kind::Word), ("Value", Kind::Number), ("", Kind::Word)],
-            rows.iter().map(cells),
-            width,
-        )
+        let blocks = rows.chunk_by(|a, b| a.world == b.world).map(|rows| {
+            let title = match rows[0].world {
+                World::Only => "Metric".into(),
+                World::Number(number) => format!("World {number}"),
+                World::None => "Processes with no rank".into(),
+            };
+            let columns = [(title.as_str(), Kind::Word), ("Value", Kind::Number), ("", Kind::Word)];
+            grid::render(&columns, rows.iter().map(cells), width)
+        });
+        blocks.collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -40,7 +46,8 @@ impl Text for findings::Row {
     }
 }
 
-pub(super) const HEADING: &str = "Gain %  Finding (the gain is an estimate, at best)\n";
+pub(super) const HEADING: &str =
+    "Gain %  Finding (the gain is an estimate of the elapsed time saved)\n";
 
 pub(super) fn headline(row: &findings::Row, width: usize) -> String {
     paragraph(&format!("{:.0}", row.potential_pct), &row.finding, width)

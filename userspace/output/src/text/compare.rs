@@ -4,44 +4,60 @@ use bprof_analysis::compare::{Side, bins, functions, libraries, regions, scaling
 
 use super::functions::{NOTABLE_LOOP_PCT, title};
 use super::grid::{self, Kind};
-use super::numbers::{percent, ratio, time};
-use super::{Text, names};
+use super::numbers::{UNKNOWN, percent, ratio, time};
+use super::{Text, names, printable};
 
-/// Each run's coverage and wall time, and for all but the first its efficiency and potential speed-up.
+/// The two lines of the headings of a view's times and shares.
+struct Headings {
+    time: [&'static str; 2],
+    share: [&'static str; 2],
+    name: &'static str,
+}
+
+/// Each run's time and coverage, and for all but the first its efficiency and potential speed-up.
+///
+/// The times are never left out, since the efficiencies follow from them and the ideal speed-ups.
 fn side_by_side<'a, F: 'a>(
-    what: &str,
+    headings: &Headings,
     rows: impl Iterator<Item = (String, &'a [Side<F>])> + Clone,
     figures: impl Fn(&F) -> (f64, f64),
     width: usize,
 ) -> String {
     let Some((_, runs)) = rows.clone().next() else { return String::new() };
-    let (mut columns, mut units) = (Vec::new(), Vec::new());
+    let (mut columns, mut titles) = (Vec::new(), Vec::new());
     for (index, side) in runs.iter().enumerate() {
         let own = [
-            (side.label.as_str(), "%", Kind::Number),
-            ("", "Time", Kind::Detail),
-            ("", "Eff.", Kind::Number),
-            ("", "Gain %", Kind::Number),
+            (side.label.as_str(), headings.time, Kind::Number),
+            ("", headings.share, Kind::Detail),
+            ("", ["", "Eff."], Kind::Number),
+            ("", ["Gain", "%"], Kind::Number),
         ];
-        for (label, unit, kind) in own.into_iter().take(if index == 0 { 2 } else { 4 }) {
+        for (label, title, kind) in own.into_iter().take(if index == 0 { 2 } else { 4 }) {
             columns.push((label, kind));
-            units.push(unit.to_owned());
+            titles.push(title);
         }
     }
     columns.push(("", Kind::Function));
-    units.push(what.into());
+    titles.push(["", headings.name]);
+    let titles = [0, 1].map(|line| titles.iter().map(|title| title[line].to_owned()).collect());
+    let ideals = runs.iter().enumerate().skip(1).map(|(index, side)| {
+        let ideal = rows.clone().find_map(|(_, runs)| runs[index].scaling.ideal_speedup);
+        format!("{} in {}", ratio(ideal), side.label)
+    });
+    let ideals = format!("Ideal speed-up: {}", Vec::from_iter(ideals).join(", "));
     let lines = rows.map(|(name, runs)| {
         let cells = runs.iter().enumerate().flat_map(|(index, side)| {
             let (figures, scaling) = (side.figures.as_ref().map(&figures), side.scaling);
             let efficiency = if scaling.is_new { "new".into() } else { ratio(scaling.efficiency) };
             let cells = figures.map_or(["-"; 4].map(String::from), |(share, seconds)| {
-                [percent(share), time(seconds), efficiency, percent(scaling.potential_speedup_pct)]
+                [time(seconds), percent(share), efficiency, percent(scaling.potential_speedup_pct)]
             });
             cells.into_iter().take(if index == 0 { 2 } else { 4 })
         });
         cells.chain([name]).collect()
     });
-    grid::render(&columns, std::iter::once(units).chain(lines), width)
+    let table = grid::render(&columns, titles.into_iter().chain(lines), width);
+    format!("{}\n\n{table}", textwrap::fill(&printable(&ideals), width))
 }
 
 impl Text for functions::Row {
@@ -59,12 +75,9 @@ impl Text for functions::Row {
     fn render(rows: &[Self], width: usize) -> String {
         let rows =
             rows.iter().map(|row| (title(&row.name, &row.module, row.loop_depth), &row.runs[..]));
-        side_by_side(
-            "Function or loop",
-            rows,
-            |row| (row.coverage_pct, row.inclusive_wall_s),
-            width,
-        )
+        let headings =
+            Headings { time: ["CPU per", "thread"], share: ["CPU", "%"], name: "Function or loop" };
+        side_by_side(&headings, rows, functions::compared, width)
     }
 }
 
@@ -83,9 +96,14 @@ impl Text for regions::Row {
             } else {
                 ""
             };
-            (format!("{}{}{mark}", row.region, line.unwrap_or_default()), &row.runs[..])
+            (
+                format!("{}{}{}{mark}", row.region, line.unwrap_or_default(), row.world.suffix()),
+                &row.runs[..],
+            )
         });
-        side_by_side("Region", rows, |figures| (figures.coverage_pct, figures.wall_s), width)
+        let headings =
+            Headings { time: ["Elapsed", "per rank"], share: ["Run", "%"], name: "Region" };
+        side_by_side(&headings, rows, |figures| (figures.coverage_pct, figures.wall_s), width)
     }
 }
 
@@ -138,30 +156,41 @@ impl Text for bins::Row {
 
 impl Text for scaling::Row {
     fn render(rows: &[Self], width: usize) -> String {
-        let main = ["Threads", "Time", "Speed-up", "Ideal", "Efficiency"]
-            .map(|title| (title, Kind::Number));
-        let pop = ["Global", "Computation", "Parallel", "Balance", "Communication"]
-            .map(|title| (title, Kind::Detail));
-        let cells = |row: &Self| {
-            let ratios = [
-                row.speedup,
-                Some(row.ideal_speedup),
-                row.efficiency,
-                row.global_efficiency,
-                row.computation_scaling,
-                row.parallel_efficiency,
-                row.load_balance,
-                row.communication_efficiency,
-            ];
-            [row.label.clone(), row.threads.to_string(), time(row.time_s)]
-                .into_iter()
-                .chain(ratios.map(ratio))
-                .collect()
+        let table = |titles: &[&str], kind, cells: &dyn Fn(&Self) -> Vec<String>| {
+            let columns =
+                [("Run", Kind::Word)].into_iter().chain(titles.iter().map(|&it| (it, kind)));
+            let lines = rows.iter().map(|row| [vec![row.label.clone()], cells(row)].concat());
+            grid::render(&columns.collect::<Vec<_>>(), lines, width)
         };
-        grid::render(
-            &[&[("Run", Kind::Word)][..], &main, &pop].concat(),
-            rows.iter().map(cells),
-            width,
-        )
+        let whole = table(
+            &["Threads", "Elapsed", "Speed-up", "Ideal", "Efficiency"],
+            Kind::Number,
+            &|row| {
+                let ratios = [row.speedup, Some(row.ideal_speedup), row.efficiency].map(ratio);
+                [row.threads.to_string(), time(row.time_s)].into_iter().chain(ratios).collect()
+            },
+        );
+        // A narrow terminal loses the last columns, so each follows from those before it.
+        let titles = [
+            "Mean useful",
+            "Computation",
+            "Parallel",
+            "Global",
+            "Most useful",
+            "Balance",
+            "Communication",
+        ];
+        let factors = table(&titles, Kind::Detail, &|row| {
+            vec![
+                time(row.useful_s),
+                ratio(row.computation_scaling),
+                ratio(row.parallel_efficiency),
+                ratio(row.global_efficiency),
+                row.most_useful_s.map_or(UNKNOWN.into(), time),
+                ratio(row.load_balance),
+                ratio(row.communication_efficiency),
+            ]
+        });
+        format!("{whole}\n{factors}")
     }
 }

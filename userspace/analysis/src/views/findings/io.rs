@@ -1,68 +1,81 @@
-//! Findings about waiting for files and devices.
+//! The finding that files are read or written in small pieces.
 
-use bprof_recording::Nanos;
+use std::collections::BTreeMap;
 
-use super::{Facts, Row};
-use crate::views::{gpu, io};
-use crate::{Category, Error};
+use rustc_hash::FxHashMap;
+
+use super::change::{Change, Portion};
+use super::{Candidate, Facts};
+use crate::views::io::{Row, Totals};
+use crate::{Category, Error, calls};
 
 const SMALL_BYTES: u64 = 1024;
 const MANY_CALLS: u64 = 1000;
-const NOTABLE_WAIT_PCT: f64 = 25.0;
+/// A call is taken to cost as much as copying this many bytes. Buffering saves only the calls.
+const CALL_BYTES: f64 = 2048.0;
+/// Sockets and pipes wait for their other end, and the kernel's own files have no blocks to read.
+const NO_FILES: [&str; 3] = ["[", "/proc/", "/sys/"];
 
-pub(super) fn small_transfers(facts: &Facts<'_>, totals: &io::Totals<'_>) -> Option<Row> {
-    let mut rows = totals.rows();
-    rows.retain(|row| row.bytes > Some(0));
-    let is_file = |row: &&io::Row| row.path.as_ref().is_some_and(|path| !path.starts_with('['));
-    let small = || {
-        rows.iter()
-            .filter(is_file)
-            .filter(|row| row.bytes < Some(row.count.saturating_mul(SMALL_BYTES)))
-    };
-    let worst = small().max_by_key(|row| row.count).filter(|row| row.count >= MANY_CALLS)?;
-    let (small_s, all_s) = (
-        small().map(|row| row.time_s).sum::<f64>(),
-        rows.iter().map(|row| row.time_s).sum::<f64>(),
-    );
-    // Such calls are soon shed, and samples show them for the whole run.
-    let Facts { run, classifier, .. } = facts;
-    let is_in_io = |stack| {
-        let mut frames = run.locations_of(stack).map(|location| classifier.of_frame(location));
-        frames.find(|&category| category != Category::System) == Some(Category::Io)
-    };
-    let sampled_ns = run
-        .samples
-        .iter()
-        .filter(|samples| is_in_io(samples.stack))
-        .map(|samples| samples.ns)
-        .sum();
-    let potential_pct =
-        facts.percent_each(small_s.max(Nanos(sampled_ns).seconds() * small_s / all_s));
+pub(super) fn small_transfers<'a>(
+    facts: &'a Facts<'a>,
+    totals: &Totals<'_>,
+) -> Result<Option<Candidate<'a>>, Error> {
+    let (run, mut rows) = (facts.run, totals.rows());
+    rows.retain(is_small);
+    let worst = rows.iter().max_by_key(|row| row.count).filter(|row| row.count >= MANY_CALLS);
+    let Some(worst) = worst else { return Ok(None) };
+    let mut names: Vec<_> = rows.iter().map(|row| row.call.clone()).collect();
+    // `pwrite` is tried before `write`, which is part of its name.
+    names.sort_by_key(|name| (std::cmp::Reverse(name.len()), name.clone()));
+    names.dedup();
+
+    // Such calls are soon shed. So the traced ones give the share of a thread's time in a function
+    // that buffering would save, and the samples give that time.
+    let mut by_thread = BTreeMap::<usize, Totals<'_>>::new();
+    calls::replay(run, |call| by_thread.entry(call.thread).or_default().add(run, call))?;
+    let mut times = FxHashMap::<_, (f64, f64)>::default();
+    for (thread, totals) in by_thread {
+        for row in totals.rows() {
+            let Some(group) = names.iter().position(|name| *name == row.call) else { continue };
+            let (saved, all) = times.entry((thread, group)).or_default();
+            let bytes = row.bytes.unwrap_or(0) as f64 / row.count as f64;
+            *saved +=
+                if is_small(&row) { row.time_s * CALL_BYTES / (CALL_BYTES + bytes) } else { 0.0 };
+            *all += row.time_s;
+        }
+    }
+    let portion = Portion::grouped(move |stack, _| {
+        let called = facts.activities.library_frames(stack).find(|frame| {
+            &*run.modules[frame.module].name != "[kernel]"
+                && facts.activities.classifier.of_frame(frame) == Category::Io
+        })?;
+        names.iter().position(|name| called.function().contains(name))
+    });
+    let sampled = portion.totals(run);
+    let portion = portion.with_shares(&sampled, |thread, group| {
+        times.get(&(thread, group)).map_or(0.0, |(saved, all)| saved / all)
+    });
     let path = worst.path.as_deref().unwrap_or_default();
-    Some(Row {
+    Ok(Some(Candidate {
         kind: "small_io",
+        world: run.no_world(),
         finding: format!("There are many small calls of {} on {path}.", worst.call),
-        evidence: format!("{} traced calls moved {} bytes each on average, and such calls take {potential_pct:.0}% of the run.", worst.count, worst.bytes? / worst.count),
-        next_step: "Buffer them into blocks of a megabyte, and do not flush after each; `--view io` lists the files.".into(),
-        potential_pct,
-    })
+        evidence: format!(
+            "{} traced calls moved {} bytes each on average.",
+            worst.count,
+            worst.bytes.unwrap_or(0) / worst.count
+        ),
+        next_step:
+            "Buffer them into blocks of a megabyte, and do not flush after each; `--view io` \
+                    lists the files."
+                .into(),
+        change: Change::Remove(portion),
+    }))
 }
 
-pub(super) fn gpu_wait(facts: &Facts<'_>) -> Result<Option<Row>, Error> {
-    let mut rows = gpu::compute(facts.run)?.rows;
-    rows.retain(|row| {
-        row.kind == gpu::Kind::Sync || (row.kind == gpu::Kind::Copy && !row.call.contains("Async"))
-    });
-    let potential_pct = facts.percent_each(rows.iter().map(|row| row.host_s).sum());
-    let worst = rows
-        .iter()
-        .max_by(|a, b| a.host_s.total_cmp(&b.host_s))
-        .filter(|_| potential_pct >= NOTABLE_WAIT_PCT);
-    Ok(worst.map(|worst| Row {
-        kind: "gpu_wait",
-        finding: format!("The host waits for the GPU, most of all in {}.", worst.call),
-        evidence: format!("Synchronization and blocking copies take {potential_pct:.0}% of the run; {} calls of this one take {:.2} s.", worst.count, worst.host_s),
-        next_step: "Overlap the host's work and the copies with kernels. If the GPU is busy throughout, tune the kernels that `--view gpu` lists first.".into(),
-        potential_pct,
-    }))
+fn is_small(row: &Row) -> bool {
+    row.path.as_ref().is_some_and(|path| !NO_FILES.iter().any(|start| path.starts_with(start)))
+        && row
+            .bytes
+            .is_some_and(|bytes| (1..row.count.saturating_mul(SMALL_BYTES)).contains(&bytes))
 }
