@@ -113,8 +113,6 @@ __noinline u32 handle_ticket(struct thread *thread, enum value_type type, u64 ha
 	return asked.ticket;
 }
 
-#define find_handle(thread, type, handle, found) ((void)(found), handle_ticket(thread, type, handle))
-
 /* A freed handle is reused at once, so the size is read on every call. */
 static __always_inline s64 datatype_size(struct thread *thread, u64 handle, enum operand_width width)
 {

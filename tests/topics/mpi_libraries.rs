@@ -194,35 +194,3 @@ fn an_unknown_interface_is_counted_unless_a_known_library_is_behind_it() {
         );
     }
 }
-
-#[test]
-fn zz_dump() {
-    let path = std::path::PathBuf::from(std::env::var("REC").unwrap());
-    let all = chunks(&path.join("recording.bprof"));
-    let mut by = BTreeMap::<_, Vec<_>>::new();
-    all.iter()
-        .flat_map(|c| &c.pauses)
-        .for_each(|p| by.entry(p.thread).or_default().push(p.length_ns / 1000));
-    for (t, mut v) in by {
-        v.sort();
-        println!(
-            "thread {t}: {} pauses, median {} us, sum {} us, top {:?}",
-            v.len(),
-            v[v.len() / 2],
-            v.iter().sum::<u64>(),
-            &v[v.len().saturating_sub(4)..]
-        );
-    }
-    if std::env::var("T").is_ok() {
-        for t in all.iter().flat_map(|c| &c.tickets).filter(|t| t.local_size.is_some()) {
-            print!(
-                "{:?}/{:?}{:?}n{:?} ",
-                t.context.map_or(-1, |c| c as i64),
-                t.receive_context.map_or(-1, |c| c as i64),
-                t.world_ranks,
-                t.neighbours.map_or(-1, |c| c as i64)
-            );
-        }
-        println!();
-    }
-}

@@ -47,7 +47,7 @@ fn find(
         names.any(|name| bodies.passed_to.iter().any(|to| to.symbols.matches(name)))
     };
     // `GOMP_parallel_start` and its like leave it to the program to call the body.
-    let forks = named.iter().filter(is_given_bodies).filter(|fork| !fork.found.only_if_imported);
+    let forks = named.iter().filter(is_given_bodies).filter(|fork| fork.found.only_if.is_none());
     let mut callers: Vec<_> = forks.map(|fork| (fork.id, fork.found.address)).collect();
     let (charged, _) = *callers.first()?;
     let creations = text.calls(|name| name == "pthread_create");

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use bprof_binary::{Address, Symbol, SymbolKind, demangle, obscurity, x86};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::set::{Define, Found, ProbeSet};
+use super::set::{Condition, Define, Found, ProbeSet};
 use super::spellings::{Asked, Definitions};
 use super::value::Reading;
 use crate::files::Module;
@@ -23,7 +23,8 @@ pub(super) struct Match {
     pub(super) is_body: bool,
     /// Whether it is left out in a process that has a match of its set which is no fallback.
     pub(super) is_fallback: bool,
-    pub(super) only_if_imported: bool,
+    /// What its set wants a process to show for it to get probes.
+    pub(super) only_if: Option<Condition>,
     /// At the entry and at the exit.
     pub(super) readings: [Reading; 2],
 }
@@ -93,7 +94,7 @@ pub(super) fn find(
                     role: set.functions[entry].role.clone(),
                     is_body: false,
                     is_fallback,
-                    only_if_imported: set.functions[entry].only_if_imported,
+                    only_if: set.functions[entry].only_if.clone(),
                     readings: readings.clone(),
                 });
             }
@@ -127,7 +128,7 @@ pub(super) fn body(
             role: functions.role.clone(),
             is_body: true,
             is_fallback: false,
-            only_if_imported: false,
+            only_if: None,
             readings,
         })
     })

@@ -10,7 +10,7 @@ use super::set::{Condition, Functions, ProbeSet};
 use crate::files::{AddressSpace, Module};
 
 /// A larger library is not searched for calls, since a process may be paused meanwhile.
-const MAX_SEARCHED_BYTES: u64 = 32 << 20;
+pub(super) const MAX_SEARCHED_BYTES: u64 = 32 << 20;
 
 /// What each file passes first to each function. `None` is a value that is worked out as it runs.
 pub(super) type FirstArguments = FxHashMap<(ModuleId, FunctionId), FxHashSet<Option<u64>>>;
@@ -25,8 +25,7 @@ impl Match {
 
 /// The condition for the probes of a function of `module`. One that the user named as well has none.
 pub(super) fn condition(found: &Match, module: &Module, sets: &[ProbeSet]) -> Option<Condition> {
-    let condition = found.table(&sets[found.set])?.only_if.clone();
-    let condition = condition.or(found.only_if_imported.then_some(Condition::Imported))?;
+    let condition = found.only_if.clone()?;
     let is_named_by_user = sets[found.set + 1..].iter().any(|set| {
         set.origin.is_some() && set.applies_to(&module.path, false) && found.table(set).is_some()
     });

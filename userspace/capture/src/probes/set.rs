@@ -116,9 +116,6 @@ pub(super) struct Functions {
     /// The libraries that call them only from the functions of `passed_to`, or from a thread's first.
     #[serde(default)]
     pub(super) called_directly_by: Patterns,
-    /// They get probes only in a process that imports them, as the library's own calls cost too much.
-    #[serde(default)]
-    pub(super) only_if_imported: bool,
     /// What a process must show for them to get probes.
     pub(super) only_if: Option<Condition>,
     /// How their arguments lead to the asynchronous I/O that they submit or complete.
