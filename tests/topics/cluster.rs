@@ -196,10 +196,12 @@ fn prometheus_scrapes_both_agents_and_answers_the_dashboard() {
     );
     assert!(["useful_s", "mpi_s", "idle_s"].iter().all(|key| number(row, key) > 0.5), "{row}");
     let summary = profile.view_of(text(row, "recording"), "summary").rows.remove(0);
-    assert_eq!(
-        json!([summary["program"], summary["ranks"], summary["hosts"]]),
-        json!(["faults", 2, ["n1", "n2"]])
-    );
+    assert_eq!(json!([summary["program"], summary["hosts"]]), json!(["faults", ["n1", "n2"]]));
+    // Each step is a world. The last may have been recorded on only one node so far.
+    let worlds = profile.view_of(text(row, "recording"), "worlds").rows;
+    let steps: Vec<_> = worlds.iter().map(|world| text(world, "step")).collect();
+    assert!(steps.len() > 1 && steps.windows(2).all(|pair| pair[0] != pair[1]), "{worlds:?}");
+    assert_eq!(json!([worlds[0]["ranks"], worlds[0]["size"]]), json!([2, 2]), "{worlds:?}");
 }
 
 /// The recordings are synthetic, since nodes on one machine share its clock.

@@ -6,7 +6,7 @@ use std::process::Command;
 use bprof_harness::{NO_FILES, Profile, View, build, frame_names, number, repository, run, text};
 use serde_json::{Value, json};
 
-use crate::{PROFILER, assert_contains, marked_line, profile, ready};
+use crate::{PROFILER, assert_contains, assert_near, marked_line, profile, ready};
 
 /// What the recipes below share. Each runs in a folder of its own, and makes the program `$A` there.
 const TOOLS: &str = r#"
@@ -246,6 +246,34 @@ fn code_that_was_moved_to_other_memory_keeps_its_names_and_stacks() {
     }
 }
 
+/// A copied breakpoint would kill each of these programs.
+#[test]
+fn code_that_is_going_to_be_moved_gets_no_probes() {
+    let compile = |name, flags: &str| build(name, &format!("gcc -O2 -g moved_code.c {flags}"));
+    let library = compile("libmoved.so", "-fopenmp -DLIBRARY -shared -fPIC");
+    for (flags, function, file) in [
+        ("-fopenmp".into(), "", "moved"),
+        (String::new(), "--function hot_loop", "moved"),
+        ("-static".into(), "--function hot_loop", "moved"),
+        (format!("-DPROGRAM {library}"), "", "libmoved.so"),
+    ] {
+        let (profile, program) = (profile(), compile("moved", &flags));
+        profile.launch(&format!("{NO_FILES} {function}"), &[&program, "anonymous", "0.3"]);
+        let tree = profile.view("tree");
+        assert_contains(&tree.notes, &[&format!("The functions of {file} are only sampled")]);
+        if function.is_empty() {
+            let regions = profile.view("openmp");
+            let [region] = &regions.rows[..] else { panic!("{flags}: {regions:?}") };
+            assert_eq!((&region["count"], &region["estimated"]), (&json!(1), &json!(true)));
+            assert_near(number(region, "work_s"), 0.6, 0.12);
+        }
+    }
+    let mover = compile("libmover.so", "-DPRELOAD -shared -fPIC");
+    let (profile, program) = (profile(), build("names", "g++ -O2 -g -fopenmp names.cpp"));
+    profile.launch(NO_FILES, &["env", &format!("LD_PRELOAD={mover}"), &program]);
+    assert_contains(&profile.view("tree").notes, &["The functions of names are only sampled"]);
+}
+
 #[test]
 fn pprof_demangles_as_it_is_asked_to() {
     let profile = profile();
@@ -268,5 +296,5 @@ fn pprof_demangles_as_it_is_asked_to() {
         &top(&["-symbolize=demangle=full"]),
         &["physics::Grid<double>::operator<<(int)"],
     );
-    assert_contains(&top(&["-symbolize=demangle=none"]), &["_ZN7physics4GridIdElsEi"]);
+    assert_contains(&top(&["-symbolize=demangle=templates"]), &["Grid<double>::operator<<\n"]);
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use bprof_harness::{Mpi, Finished, Profile, Running, build, frame_names, number, run, wait_until};
+use bprof_harness::{Finished, Mpi, Profile, Running, build, frame_names, number, run, wait_until};
 
 use crate::{
     PROFILER, assert_contains, assert_near, calls, count, family, mishaps, profile, ready,
@@ -294,7 +294,10 @@ fn probes_that_are_attached_singly_cover_what_is_named_for_dlsym_and_say_what_th
     let profile = Watched::attach("--overhead off --probes mpi", target.pid()).finish(target);
     let tree = profile.view("tree");
     assert_eq!([count(&tree, "MPI_Comm_rank"), count(&tree, "MPI_Comm_size")], [3.0, 5.0]);
-    assert_contains(&tree.notes, &["only on the functions that the program's files import or name"]);
+    assert_contains(
+        &tree.notes,
+        &["only on the functions that the program's files import or name"],
+    );
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn bytes_follow_the_standard(mpi: Mpi, flags: &str) {
     let pairs: Vec<_> =
         between.map(|row| json!([row["from"], row["to"], row["messages"], row["bytes"]])).collect();
     // MPI 4 adds MPI_Isendrecv and two partitioned messages. The chain has no message from its end.
-    let (messages, bytes) = if mpi == Mpi::Open { (6, 68) } else { (9, 68 + 24 + 120) };
+    let (messages, bytes) =
+        if matches!(mpi, Mpi::Open | Mpi::Open5) { (6, 68) } else { (9, 68 + 24 + 120) };
     let chain = |from: u32| json!([from, from + 1, messages + 1, bytes + 12]);
     assert_eq!(pairs, [chain(0), chain(1), json!([2, 0, messages, bytes])]);
     assert!(!matrix.notes.contains("left out, because"), "{}", matrix.notes);

@@ -153,6 +153,8 @@ fn a_library_of_any_name_is_traced_from_its_first_call() {
     let view = profile.view("mpi");
     assert_eq!(view.sum("count", |row| row["call"] == "MPI_Init_thread"), 2.0);
     assert!(!view.notes.contains("mpi) were attached to running code"), "{}", view.notes);
+    let libraries = profile.view("libraries");
+    assert_eq!(libraries.row("path", copy.to_str().unwrap())["category"], "mpi");
 }
 
 /// This runs on a STAND-IN.

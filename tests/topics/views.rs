@@ -82,15 +82,16 @@ fn categories_match_the_time_that_the_workload_gives_each() {
         ["run", "node", "process", "thread"]
     );
     for row in &categories.rows {
-        for (key, sixths) in [
+        for (key, sevenths) in [
             ("binary_pct", 2.0),
             ("math_pct", 1.0),
             ("string_pct", 1.0),
             ("memory_pct", 1.0),
+            ("io_pct", 1.0),
             ("system_pct", 1.0),
             ("mpi_pct", 0.0),
         ] {
-            assert_near(number(row, key), 100.0 * sixths / 6.0, 5.0);
+            assert_near(number(row, key), 100.0 * sevenths / 7.0, 5.0);
         }
     }
 

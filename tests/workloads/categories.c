@@ -1,7 +1,8 @@
-/* Spends 0.4 s in its own code, and 0.2 s in each of four other categories. */
+/* Spends 0.4 s in its own code, and 0.2 s in each of five other categories. */
 #include <fcntl.h>
 #include <math.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "burn.h"
@@ -23,5 +24,7 @@ int main(void)
 		memcpy(copy, text, sizeof(text));
 	FOR_CPU_SECONDS(0.2, 100)
 		sink = read(zeros, copy, sizeof(copy));
+	FOR_CPU_SECONDS(0.2, 10)
+		sink = getrandom(copy, sizeof(copy), 0);
 	return 0;
 }

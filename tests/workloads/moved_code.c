@@ -4,6 +4,7 @@
  *     moved_code anonymous|memfd|part SECONDS
  *
  * With -DLIBRARY it is a library that moves itself, and with -DPROGRAM the program that calls that.
+ * With -DPRELOAD it is a library that moves the code of whichever program it is loaded into.
  */
 #define _GNU_SOURCE
 #include <link.h>
@@ -32,7 +33,11 @@ static int find_own_code(struct dl_phdr_info *file, size_t size, void *unused)
 	for (const ElfW(Phdr) *segment = file->dlpi_phdr; segment < file->dlpi_phdr + file->dlpi_phnum; segment++) {
 		size_t address = file->dlpi_addr + segment->p_vaddr;
 
+#ifdef PRELOAD
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X && !start) {
+#else
 		if (segment->p_type == PT_LOAD && (size_t)hot_loop - address < segment->p_memsz) {
+#endif
 			start = (char *)(address & -PAGE);
 			end = (char *)((address + segment->p_memsz + PAGE - 1) & -PAGE);
 		}
@@ -40,7 +45,7 @@ static int find_own_code(struct dl_phdr_info *file, size_t size, void *unused)
 	return 0;
 }
 
-FRAME void move_and_work(const char *how, double seconds)
+static void move(const char *how)
 {
 	int file = strcmp(how, "memfd") ? -1 : memfd_create("code", 0);
 	size_t size;
@@ -57,8 +62,24 @@ FRAME void move_and_work(const char *how, double seconds)
 	if (mprotect(copy, size, PROT_READ | PROT_EXEC) ||
 	    mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start)
 		abort();
+}
+
+#ifdef PRELOAD
+#define LIBRARY
+static __attribute__((constructor)) void move_the_program(void)
+{
+	move("anonymous");
+}
+#endif
+
+FRAME void move_and_work(const char *how, double seconds)
+{
+	move(how);
 	puts("ready");
 	fflush(stdout);
+#ifdef _OPENMP
+#pragma omp parallel num_threads(2)
+#endif
 	hot_loop(seconds);
 }
 #endif

@@ -8,7 +8,8 @@ module physics
   end interface
 contains
   subroutine bound(x) bind(c, name="c_name")
-    real(8), intent(inout) :: x
+    use iso_c_binding, only: c_double
+    real(c_double), intent(inout) :: x
     x = x + 1
   end subroutine
 end module

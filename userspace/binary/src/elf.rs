@@ -15,6 +15,7 @@ use object::{LittleEndian, Pod};
 use crate::{Address, Error, FileOffset};
 
 pub(crate) const LE: LittleEndian = LittleEndian;
+const PF_LINUX_HUGETLB: u32 = 0x10_0000;
 const MAX_TABLE_BYTES: u64 = 1 << 30;
 const MAX_NOTE_BYTES: u64 = 1 << 16;
 const MAX_PATH_BYTES: u64 = 4096;
@@ -50,6 +51,8 @@ pub struct Segment {
     pub offset: FileOffset,
     /// Whether it is mapped as executable.
     pub is_code: bool,
+    /// Whether it is marked for libhugetlbfs to copy.
+    pub wants_huge_pages: bool,
 }
 
 impl Binary {
@@ -140,6 +143,7 @@ impl Binary {
             addresses: addresses(segment),
             offset: FileOffset(segment.p_offset.get(LE)),
             is_code: segment.p_flags.get(LE) & elf::PF_X != 0,
+            wants_huge_pages: segment.p_flags.get(LE) & PF_LINUX_HUGETLB != 0,
         })
     }
 

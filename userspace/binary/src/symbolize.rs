@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::dwarf::Scope;
-use crate::symbols::{FunctionSymbols, obscurity};
+use crate::symbols::{SymbolsByAddress, obscurity};
 use crate::unwind::UnwindTable;
 use crate::{
     Address, Binary, DebugFiles, DebugInfo, DebugProblem, FileOffset, LinkerName, SymbolKind,
@@ -35,7 +35,7 @@ pub struct Symbolizer {
     pub(crate) binary: Arc<Binary>,
     pub(crate) table: Arc<UnwindTable>,
     is_go: bool,
-    symbols: FunctionSymbols,
+    symbols: SymbolsByAddress,
     debug_info: Result<Option<DebugInfo>, DebugProblem>,
     bound_slots: OnceCell<FxHashMap<u64, String>>,
     indirect: OnceCell<FxHashMap<Address, String>>,
@@ -51,7 +51,7 @@ impl Symbolizer {
         wants_lines: bool,
     ) -> Self {
         let separate = debug_files.as_ref().and_then(|files| files.separate());
-        let symbols = FunctionSymbols::read(&binary, separate);
+        let symbols = SymbolsByAddress::read(&binary, separate);
         let debug_info = if wants_lines { DebugInfo::load(&binary, debug_files) } else { Ok(None) };
         let (is_go, (bound_slots, indirect)) = (binary.is_go(), Default::default());
         Self { name, binary, table, is_go, symbols, debug_info, bound_slots, indirect }

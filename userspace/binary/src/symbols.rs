@@ -13,7 +13,7 @@ use object::elf::{self, Rela64, Sym64};
 use rustc_hash::FxHashMap;
 
 pub use self::aliases::obscurity;
-pub(crate) use self::by_address::FunctionSymbols;
+pub(crate) use self::by_address::SymbolsByAddress;
 use crate::elf::{LE, Section, string_at};
 use crate::{Address, Binary, Error};
 

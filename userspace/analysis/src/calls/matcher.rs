@@ -329,6 +329,7 @@ mod tests {
             number: 0,
             record: Default::default(),
             is_selected: true,
+            samples: 0,
             probe_cost_ns: 0,
             paused_ns: 0,
         };

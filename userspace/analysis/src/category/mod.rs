@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use serde::Serialize;
 
 use crate::Run;
-use crate::run::Location;
+use crate::run::{Location, Module};
 use names::{KERNEL, Kind};
 
 /// A kind of work.
@@ -58,8 +58,18 @@ impl Category {
     }
 }
 
-pub(crate) fn is_openmp_library(file_name: &str) -> bool {
-    names::kind_of(file_name) == Kind::Library(Category::Omp)
+pub(crate) fn is_openmp_library(module: &Module) -> bool {
+    kind_of(module) == Kind::Library(Category::Omp)
+}
+
+/// A library of another category that has a runtime linked in, as some math libraries have, keeps its own.
+fn kind_of(module: &Module) -> Kind {
+    match (names::kind_of(&module.name), &*module.runtime) {
+        _ if module.is_executable => Kind::Executable,
+        (Kind::Application, "mpi") => Kind::Library(Category::Mpi),
+        (Kind::Application, "openmp") => Kind::Library(Category::Omp),
+        (kind, _) => kind,
+    }
 }
 
 /// Sorts the modules and the samples of a run into categories.
@@ -74,10 +84,7 @@ pub(crate) struct Classifier<'a> {
 
 impl<'a> Classifier<'a> {
     pub(crate) fn new(run: &'a Run) -> Self {
-        let kind = |module: &crate::run::Module| {
-            if module.is_executable { Kind::Executable } else { names::kind_of(&module.name) }
-        };
-        let kinds: Vec<_> = run.modules.iter().map(kind).collect();
+        let kinds: Vec<_> = run.modules.iter().map(kind_of).collect();
         let linked_in = [Category::Mpi, Category::Omp]
             .into_iter()
             .filter(|&runtime| !kinds.contains(&Kind::Library(runtime)))

@@ -151,8 +151,10 @@ pub(crate) fn fold_helpers(run: &Run, members: &mut [Member]) {
         let first = run.process_of(thread).selected_threads[0];
         let hosts = hosts.entry(run.threads[thread].process).or_insert_with(|| vec![first]);
         let helper = members[thread];
-        let has_room =
-            |&&host: &&usize| host != thread && busy(&members[host]) + busy(&helper) <= life(host);
+        // The times are from samples, so those that took turns can add up to a little more than the life.
+        let has_room = |&&host: &&usize| {
+            host != thread && busy(&members[host]) + busy(&helper) / 2.0 <= life(host)
+        };
         let Some(&index) = hosts.iter().find(has_room) else {
             hosts.push(thread);
             continue;
@@ -160,7 +162,7 @@ pub(crate) fn fold_helpers(run: &Run, members: &mut [Member]) {
         let host = &mut members[index];
         host.cpu = life(index).min(host.cpu + helper.cpu);
         host.runnable = host.runnable.max(host.delayed + helper.runnable);
-        host.useful += helper.useful;
+        host.useful = life(index).min(host.useful + helper.useful);
         host.delayed += helper.delayed;
         host.mpi += helper.mpi;
         host.openmp = (host.openmp - busy(&helper)).max(0.0);

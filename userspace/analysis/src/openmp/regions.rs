@@ -76,6 +76,5 @@ pub(super) fn site_of<'r>(run: &'r Run, node: &Node, function: usize) -> Option<
 
 /// Whether this is the code of a runtime, which may be linked into the program.
 pub(super) fn is_in_runtime(run: &Run, location: &Location) -> bool {
-    is_openmp_library(&run.modules[location.module].name)
-        || location.function().starts_with("__kmp")
+    is_openmp_library(&run.modules[location.module]) || location.function().starts_with("__kmp")
 }

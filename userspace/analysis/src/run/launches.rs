@@ -176,7 +176,10 @@ impl<'a> Family<'a> {
         let launchers = processes().filter(|(_, process)| process.record.is_launcher);
         let mut scripts: FxHashSet<_> =
             launchers.filter_map(|(index, _)| firsts[self.parents[index]?]).collect();
-        let is_mpi = |&module: &usize| self.run.modules[module].name.starts_with("libmpi");
+        let is_mpi = |&module: &usize| {
+            let module = &self.run.modules[module];
+            &*module.runtime == "mpi" || module.name.starts_with("libmpi")
+        };
         for (index, _) in processes().filter(|(_, process)| process.modules.iter().any(is_mpi)) {
             firsts[index].iter().for_each(|first| _ = scripts.remove(first));
         }

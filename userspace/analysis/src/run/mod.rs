@@ -245,7 +245,7 @@ pub(crate) struct Thread {
     pub(crate) record: recording::Thread,
     pub(crate) is_selected: bool,
     /// All its samples, whatever the filter.
-    samples: u64,
+    pub(crate) samples: u64,
     /// What probes cost it over the whole recording, by estimate.
     pub(crate) probe_cost_ns: u64,
     /// How long it waited for its probes within the selected time.

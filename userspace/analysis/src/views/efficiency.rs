@@ -27,14 +27,7 @@ pub struct Row {
 
 /// For each MPI world, in pre-order. A hybrid run has two trees: by cause, and by runtime.
 pub fn compute(run: &Run) -> Table<Row> {
-    of_worlds(run, &Teams::of_each_world(run))
-}
-
-pub(crate) fn of_teams(run: &Run, teams: &Teams) -> Table<Row> {
-    of_worlds(run, std::slice::from_ref(teams))
-}
-
-fn of_worlds(run: &Run, worlds: &[Teams]) -> Table<Row> {
+    let worlds = &Teams::of_each_world(run)[..];
     let mut table =
         Table::of_samples("efficiency", run, worlds.iter().flat_map(hierarchy).collect());
     table.notes.extend(notes::waiting(run));

@@ -74,7 +74,7 @@ pub struct DescribedFunction {
     pub address: Address,
     /// Its symbol, if the debug information has that.
     pub linker_name: Option<String>,
-    /// Its name in the source, after the modules, classes and procedures around it.
+    /// Its name in the source, after the modules and classes around it, and in Fortran the procedures.
     pub source_name: String,
     /// Whether it is written in Fortran.
     pub is_fortran: bool,
@@ -162,13 +162,14 @@ impl DebugInfo {
                 let program =
                     inlined.filter_map(|call| Entry::read(unit, call)).find(Entry::is_main_program);
                 for entry in program.into_iter().chain([entry]) {
-                    let Some(source_name) = entry.source_name(true) else { continue };
+                    let is_fortran = entry.is_fortran();
+                    let Some(source_name) = entry.source_name(is_fortran) else { continue };
                     let linker_name = entry.linker_name();
                     let bytes = source_name.len() + linker_name.as_ref().map_or(0, String::len);
                     if self.context.check(self.context.budget.step(bytes)).is_none() {
                         return functions;
                     }
-                    let (address, is_fortran) = (Address(address), entry.is_fortran());
+                    let address = Address(address);
                     functions.push(DescribedFunction {
                         address,
                         linker_name,

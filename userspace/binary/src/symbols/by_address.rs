@@ -1,4 +1,4 @@
-//! Finds the symbol of the function at an address.
+//! Finds the symbol of the function or variable at an address.
 //!
 //! Names stay in the file until they are asked for: they are most of a table, and few are ever needed.
 
@@ -16,16 +16,16 @@ const MAX_NEIGHBOURS: usize = 256;
 /// A name is read with the first of these lengths that holds it.
 const NAME_BYTES: [u64; 2] = [512, 64 << 10];
 
-/// The functions of a file, from all the symbol tables that describe it.
+/// The functions and variables of a file, from all the symbol tables that describe it.
 #[derive(Default)]
-pub(crate) struct FunctionSymbols {
+pub(crate) struct SymbolsByAddress {
     /// For each table, its file and the section with its names.
     names: Vec<(Arc<Binary>, Section)>,
     /// In order of address, each with an index of `names`.
     entries: Vec<(Sym64<LittleEndian>, u8)>,
 }
 
-impl FunctionSymbols {
+impl SymbolsByAddress {
     /// A table that cannot be read costs only its own names.
     pub(crate) fn read(binary: &Arc<Binary>, debug_file: Option<&Arc<Binary>>) -> Self {
         let mut symbols = Self::default();
@@ -60,8 +60,14 @@ impl FunctionSymbols {
     fn add(&mut self, file: &Arc<Binary>, kind: u32) -> Option<()> {
         let (table, names) = file.symbol_sections(kind)?;
         let entries = file.section_table::<Sym64<LittleEndian>>(table).ok()?;
-        let functions = entries.into_iter().filter(|entry| SymbolKind::of(entry).is_code());
-        self.entries.extend(functions.map(|entry| (entry, self.names.len() as u8)));
+        // HIP names a kernel by the address of a variable that has the kernel's name.
+        let is_wanted = |entry: &Sym64<LittleEndian>| match SymbolKind::of(entry) {
+            SymbolKind::Data => entry.st_size.get(LE) > 0,
+            kind => kind.is_code(),
+        };
+        self.entries.extend(
+            entries.into_iter().filter(is_wanted).map(|entry| (entry, self.names.len() as u8)),
+        );
         self.names.push((file.clone(), *names));
         Some(())
     }

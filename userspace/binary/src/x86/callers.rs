@@ -138,6 +138,11 @@ impl Text {
 }
 
 impl Call<'_> {
+    /// The start of the function that makes it.
+    pub(super) fn caller(&self) -> Address {
+        self.caller.start()
+    }
+
     /// The constant or the address that it passes as argument number `argument`, if its code shows one.
     pub fn constant_passed(&self, argument: usize) -> Option<u64> {
         let (mut holder, mut factory) =

@@ -12,6 +12,7 @@ mod infer;
 mod loops;
 mod machine;
 mod plt;
+mod remapping;
 mod unwinding;
 
 pub use callers::Call;

@@ -11,5 +11,4 @@ mod unwinder;
 pub(crate) use address_space::AddressSpace;
 pub(crate) use modules::{Module, Modules};
 pub(crate) use naming::name_locations;
-pub(crate) use owner::open_descriptor;
 pub(crate) use unwinder::{CopiedStack, Destination, Unwinding, run_unwinder};

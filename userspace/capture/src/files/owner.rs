@@ -58,9 +58,3 @@ fn open_regular(located: OwnedFd) -> io::Result<File> {
     Ok(open(format!("/proc/self/fd/{}", located.as_raw_fd()).as_str(), flags, Mode::empty())?
         .into())
 }
-
-/// Opens the file that thread `tid` has open as `descriptor`, with its user's permissions.
-pub(crate) fn open_descriptor(tid: u32, descriptor: u64) -> Option<File> {
-    let owner = Owner::new(tid, Credentials::of(&proc::status(tid)?)).ok()?;
-    owner.open_link(&proc::path(tid, &format!("fd/{descriptor}"))).ok()
-}

@@ -13,6 +13,7 @@ mod optional;
 mod pattern;
 mod pauses;
 mod placing;
+mod remapping;
 mod requests;
 mod schedule;
 mod set;

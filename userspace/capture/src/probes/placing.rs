@@ -17,6 +17,7 @@ use super::clients::Clients;
 use super::cost::Costs;
 use super::links::{Kind, Owner, Probe};
 use super::pauses::interest_of;
+use super::remapping::Remappers;
 use super::wanted::Wanted;
 use super::{Found, ProbeSet};
 use crate::bpf::Bpf;
@@ -76,6 +77,8 @@ pub(super) struct Traced {
     /// Whether its files were searched for functions.
     was_searched: bool,
     is_known_to_be_barred: bool,
+    /// The files that get no probes since it may copy their code.
+    copied: FxHashSet<ModuleId>,
     /// A principal's mappings when last read.
     maps: Vec<MemoryMap>,
 }
@@ -113,6 +116,7 @@ pub(super) struct Placer<'a> {
     pub(super) catalog: Catalog<'a>,
     pub(super) clients: Clients,
     pub(super) body_returns: BodyReturns,
+    remappers: Remappers,
     attacher: Attacher<'a>,
     /// The files whose interest the kernel has been told.
     judged: FxHashSet<ModuleId>,
@@ -131,8 +135,8 @@ impl<'a> Placer<'a> {
         }
         let costs = measured.and_then(Result::ok).unwrap_or(Costs::ASSUMED);
         let catalog = Catalog::new(bpf, sink, sets, with.indispensable.clone(), costs);
-        let (clients, body_returns, judged) = Default::default();
-        Self { catalog, clients, body_returns, attacher, judged, with }
+        let (clients, body_returns, remappers, judged) = Default::default();
+        Self { catalog, clients, body_returns, remappers, attacher, judged, with }
     }
 
     /// Searches programs before they run, since only then can one with a runtime linked in be paused.
@@ -370,6 +374,10 @@ impl<'a> Placer<'a> {
             self.wanted(traced, space, is_bulk, is_hurried)
         {
             let old = traced.files.remove(&module.id);
+            if !probes.is_empty() && self.is_copied(traced, image, space, (module, &named)) {
+                old.into_iter().for_each(|old| self.attacher.detach(old));
+                continue;
+            }
             if only_used && old.is_none() {
                 let text = format!(
                     "{} has probes only on the functions that the program's files import or name, because probes had to be attached one at a time. Calls of others are only sampled.",
@@ -425,6 +433,28 @@ impl<'a> Placer<'a> {
             self.with.sink.notice(NoticeKind::Tracing, Some(image.process), text);
         }
         true
+    }
+
+    /// Whether the process may copy the code of `module`, and our breakpoints with it.
+    fn is_copied(
+        &mut self,
+        traced: &mut Traced,
+        image: &Image,
+        space: &AddressSpace,
+        (module, named): (&Module, &[Target]),
+    ) -> bool {
+        let is_runtime = named.iter().any(|it| self.with.sets[it.found.set].origin.is_none());
+        let Self { remappers, catalog, clients, .. } = self;
+        let is_copied =
+            remappers.may_copy((module, is_runtime), (image.pid, space), catalog, clients);
+        if is_copied && traced.copied.insert(module.id) {
+            let text = format!(
+                "The functions of {} are only sampled, because the program may copy that code onto huge pages, where a probe would kill it.",
+                module.name()
+            );
+            self.with.sink.notice(NoticeKind::Tracing, Some(image.process), text);
+        }
+        is_copied
     }
 
     fn report_late(
