@@ -103,8 +103,7 @@ __noinline u32 handle_ticket(struct thread *thread, enum value_type type, u64 ha
 			return known ? known->ticket : 0;
 		}
 	}
-	if (type == VALUE_COMMUNICATOR || type == VALUE_DATATYPE)
-		send_snapshot(thread, &key, asked.ticket);
+	send_snapshot(thread, &key, asked.ticket);
 	if (!send_question(thread, &key, asked.ticket)) {
 		/* It is asked again at the handle's next use. */
 		bpf_map_delete_elem(&handles, &key);

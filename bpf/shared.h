@@ -192,6 +192,7 @@ struct pool {
 	u64 direct; /* The address of an array with the first few. */
 	u64 blocks_at; /* The address of a pointer to the addresses of further arrays. */
 	u64 object_size;
+	u64 has_pointers; /* In the standard ABI a handle points at its object, which begins with MPICH's own handle. */
 };
 
 struct piece {

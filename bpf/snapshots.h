@@ -11,10 +11,12 @@
 
 #define MAX_OBJECT_BYTES 2048
 #define DATATYPE_BYTES 256
+#define DATATYPE_ROOM (2 * DATATYPE_BYTES + MAX_OBJECT_BYTES)
 /* Of what the object points at, this much is copied if malloc tells no size, and this much is searched in turn. */
 #define DEFAULT_PIECE_BYTES 128
 #define SEARCHED_BYTES 64
 #define MAX_UNREAD_SNAPSHOTS 1024
+#define POOL_BLOCKS_BYTES 12 /* The address of the table of blocks, and their number. */
 #define MPICH_DIRECT 2
 #define MPICH_INDIRECT 3
 
@@ -49,12 +51,13 @@ static __always_inline u64 block_size(u64 address, u64 most, u64 otherwise)
 	return size < most ? size : most;
 }
 
-static __always_inline void add_piece(struct snapshot *snapshot, u64 address, u64 len)
+/* Of the snapshot's bytes, only `room` exist. */
+static __always_inline void add_piece(struct snapshot *snapshot, const u64 room, u64 address, u64 len)
 {
 	u64 count = snapshot->count, used = snapshot->used;
 
 	barrier_var(len);
-	if (count >= SNAPSHOT_PIECES || used > SNAPSHOT_BYTES - MAX_OBJECT_BYTES || len > MAX_OBJECT_BYTES)
+	if (count >= SNAPSHOT_PIECES || used > room - MAX_OBJECT_BYTES || len > MAX_OBJECT_BYTES)
 		return;
 	if (bpf_probe_read_user(snapshot->bytes + used, len, (void *)address))
 		return;
@@ -92,19 +95,36 @@ static long follow_word(u32 step, struct search *search)
 	if (index < SNAPSHOT_PIECES && index < snapshot->count && snapshot->pieces[index].address == word)
 		return 0;
 	*seen = snapshot->count;
-	add_piece(snapshot, word, block_size(word, MAX_PIECE_BYTES, DEFAULT_PIECE_BYTES));
+	add_piece(snapshot, SNAPSHOT_BYTES, word, block_size(word, MAX_PIECE_BYTES, DEFAULT_PIECE_BYTES));
 	return snapshot->count >= SNAPSHOT_PIECES || snapshot->used > SNAPSHOT_BYTES - MAX_OBJECT_BYTES;
 }
 
-/* Where the object of a handle is, and at most how large. The address is 0 if that is not known. */
-static __always_inline u64 object_of(struct handle_key *key, u64 *len)
+static __always_inline struct pool *pool_of(struct handle_key *key)
 {
-	u64 handle = key->handle, block;
+	u64 handle = key->handle;
 	struct pool *pool;
 
 	key->handle = 0;
 	pool = bpf_map_lookup_elem(&pools, key);
 	key->handle = handle;
+	return pool;
+}
+
+/* Where an indirect handle's pool has the address of its block. It is 0 if there is no such place. */
+static __always_inline u64 block_entry(struct pool *pool, u64 handle)
+{
+	u64 table;
+
+	if (!pool || handle >> 30 != MPICH_INDIRECT || !read_user_word(pool->blocks_at, &table))
+		return 0;
+	return table + 8 * (handle >> 12 & 0x3fff);
+}
+
+/* Where the object of a handle is, and at most how large. The address is 0 if that is not known. */
+static __always_inline u64 object_of(struct pool *pool, u64 handle, u64 *len)
+{
+	u64 block;
+
 	if (!pool) {
 		*len = block_size(handle, MAX_OBJECT_BYTES, MAX_OBJECT_BYTES);
 		return handle;
@@ -113,34 +133,42 @@ static __always_inline u64 object_of(struct handle_key *key, u64 *len)
 	*len = pool->object_size < MAX_OBJECT_BYTES ? pool->object_size : MAX_OBJECT_BYTES;
 	if (handle >> 30 == MPICH_DIRECT)
 		return pool->direct + (handle & 0x3ffffff) * pool->object_size;
-	if (handle >> 30 == MPICH_INDIRECT && read_user_word(pool->blocks_at, &block) &&
-	    read_user_word(block + 8 * (handle >> 12 & 0x3fff), &block))
+	if (read_user_word(block_entry(pool, handle), &block))
 		return block + (handle & 0xfff) * pool->object_size;
 	return 0;
 }
 
-/* It comes just before the question that has this ticket. A ring that is filling has no room for it. */
-static __always_inline void send_snapshot(struct thread *thread, struct handle_key *key, u32 ticket)
+static __always_inline void send_snapshot_of(struct thread *thread, struct handle_key *key, u32 ticket, const bool is_datatype)
 {
+	const u64 room = is_datatype ? DATATYPE_ROOM : SNAPSHOT_BYTES;
+	struct pool *pool = pool_of(key);
 	struct snapshot_event *event;
 	struct search search;
-	u64 address, len;
+	u64 handle = key->handle, address, len;
 
-	address = object_of(key, &len);
+	if (pool && pool->has_pointers)
+		handle = read_user_word(handle, &handle) ? (u32)handle : 0;
+	address = object_of(pool, handle, &len);
 	if (address < PAGE_SIZE || unread_snapshots >= MAX_UNREAD_SNAPSHOTS || ring_is_fuller_than(2))
 		return;
-	event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
+	event = bpf_ringbuf_reserve(&events, sizeof(*event) - SNAPSHOT_BYTES + room, 0);
 	if (!event)
 		return;
 	search.snapshot = &event->snapshot;
 	event->snapshot.count = event->snapshot.used = 0;
 	event->snapshot.searched_piece = event->snapshot.searched_bytes = 0;
-	add_piece(&event->snapshot, address, key->type == VALUE_DATATYPE ? DATATYPE_BYTES : len);
+	add_piece(&event->snapshot, room, address, is_datatype ? DATATYPE_BYTES : len);
 	if (!event->snapshot.count) {
 		bpf_ringbuf_discard(event, BPF_RB_NO_WAKEUP);
 		return;
 	}
-	if (key->type == VALUE_COMMUNICATOR)
+	/* The way to the object may be gone by the time that it is read, or newer than user space's copy. */
+	address = block_entry(pool, handle);
+	if (pool && address) {
+		add_piece(&event->snapshot, room, pool->blocks_at, POOL_BLOCKS_BYTES);
+		add_piece(&event->snapshot, room, address, sizeof(address));
+	}
+	if (!is_datatype)
 		bpf_loop(SNAPSHOT_BYTES / 8, follow_word, &search, 0);
 	event->array.header = thread->event.header;
 	event->array.header.kind = EVENT_ARRAY;
@@ -150,4 +178,13 @@ static __always_inline void send_snapshot(struct thread *thread, struct handle_k
 	event->array.len = __builtin_offsetof(struct snapshot, bytes) + event->snapshot.used;
 	__sync_fetch_and_add(&unread_snapshots, 1);
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+}
+
+/* It comes just before the question that has this ticket. A ring that is filling has no room for it. */
+static __always_inline void send_snapshot(struct thread *thread, struct handle_key *key, u32 ticket)
+{
+	if (key->type == VALUE_DATATYPE)
+		send_snapshot_of(thread, key, ticket, true);
+	else if (key->type == VALUE_COMMUNICATOR)
+		send_snapshot_of(thread, key, ticket, false);
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use bprof_harness::{NO_FILES, Profile, View, build, frame_names, number, repository, run, text};
 use serde_json::{Value, json};
 
-use crate::{PROFILER, assert_contains, assert_near, marked_line, profile, ready};
+use crate::{PROFILER, assert_contains, marked_line, profile, ready};
 
 /// What the recipes below share. Each runs in a folder of its own, and makes the program `$A` there.
 const TOOLS: &str = r#"
@@ -265,7 +265,8 @@ fn code_that_is_going_to_be_moved_gets_no_probes() {
             let regions = profile.view("openmp");
             let [region] = &regions.rows[..] else { panic!("{flags}: {regions:?}") };
             assert_eq!((&region["count"], &region["estimated"]), (&json!(1), &json!(true)));
-            assert_near(number(region, "work_s"), 0.6, 0.12);
+            // Each of two threads has 0.3 s of CPU time in it, and may wait for a CPU as well.
+            assert!(number(region, "work_s") > 0.5, "{region}");
         }
     }
     let mover = compile("libmover.so", "-DPRELOAD -shared -fPIC");
@@ -296,5 +297,6 @@ fn pprof_demangles_as_it_is_asked_to() {
         &top(&["-symbolize=demangle=full"]),
         &["physics::Grid<double>::operator<<(int)"],
     );
-    assert_contains(&top(&["-symbolize=demangle=templates"]), &["Grid<double>::operator<<\n"]);
+    let lines = top(&["-symbolize=demangle=templates"]);
+    assert!(lines.lines().any(|line| line.ends_with("Grid<double>::operator<<")), "{lines}");
 }

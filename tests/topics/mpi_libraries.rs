@@ -76,10 +76,11 @@ fn duplicates_groups_and_topologies_are_read(mpi: Mpi) {
     assert_kinds(&profile);
 }
 
+/// Their copies fit into the smallest ring buffer, so the result does not depend on how soon it is read.
 fn handles_that_live_for_one_message_are_read(mpi: Mpi) {
     let profile = profile();
-    profile.launch("--overhead off", &mpi.command(2, &[&communicators(mpi), "short", "100"]));
-    assert_eq!(matrix(&profile), [json!([0, 1, 100, 4 * 5050])]);
+    profile.launch("--overhead off", &mpi.command(2, &[&communicators(mpi), "short", "40"]));
+    assert_eq!(matrix(&profile), [json!([0, 1, 40, 4 * 820])]);
 }
 
 fn counts_bytes_and_peers_equal_a_pmpi_tools(mpi: Mpi) {

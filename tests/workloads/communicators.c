@@ -52,6 +52,8 @@ static void kinds(int is_attached)
 		pause_for_test("ready", "go");
 	for (int i = 0; i < count; i++)
 		use(made[i]);
+	/* A copy of MPICH 5's intercommunicators cannot be read once the process has gone. */
+	usleep(300000);
 }
 
 /* On two ranks, whose order changes with each `turn`. */
@@ -115,6 +117,8 @@ int main(int argc, char **argv)
 	MPI_Init_thread(&argc, &argv, getenv("THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
+	/* A real program does not end before the profiler has had the time to read MPI_COMM_WORLD. */
+	usleep(300000);
 	if (!strcmp(argv[1], "kinds"))
 		kinds(argc > 2);
 	else if (!strcmp(argv[1], "short"))

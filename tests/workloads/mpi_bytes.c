@@ -5,6 +5,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <unistd.h>
 #ifdef OPEN_MPI
 #include <mpi-ext.h>
 #endif
@@ -326,5 +327,7 @@ int main(int argc, char **argv)
 	one_sided();
 	files();
 	fclose(expected);
+	/* MPICH keeps a topology apart from its communicator, where it can be read only while the process lives. */
+	usleep(300000);
 	return MPI_Finalize();
 }

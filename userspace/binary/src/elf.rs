@@ -51,6 +51,8 @@ pub struct Segment {
     pub offset: FileOffset,
     /// Whether it is mapped as executable.
     pub is_code: bool,
+    /// Whether it has variables.
+    pub is_writable: bool,
     /// Whether it is marked for libhugetlbfs to copy.
     pub wants_huge_pages: bool,
 }
@@ -143,6 +145,7 @@ impl Binary {
             addresses: addresses(segment),
             offset: FileOffset(segment.p_offset.get(LE)),
             is_code: segment.p_flags.get(LE) & elf::PF_X != 0,
+            is_writable: segment.p_flags.get(LE) & elf::PF_W != 0,
             wants_huge_pages: segment.p_flags.get(LE) & PF_LINUX_HUGETLB != 0,
         })
     }

@@ -28,7 +28,7 @@ pub struct Notice {
 pub enum NoticeKind {
     /// The text says it all, and it bears on the samples.
     Sampling = 0,
-    /// The text says it all, and it bears on the traced calls.
+    /// The text says it all, and it bears on the traced calls. If it has a function, that got no probes.
     Tracing = 1,
     /// The probe set named in the text was attached when its functions may already have run.
     AttachedLate = 2,

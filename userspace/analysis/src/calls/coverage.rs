@@ -13,8 +13,7 @@ pub(crate) struct ProbeChange {
     pub(crate) time: Nanos,
 }
 
-/// The notices of `kind`, which is [`NoticeKind::Shed`] or [`NoticeKind::BodyFoundLate`], in order of
-/// time for each node. Where a recording has only a name, it stands for every function of that name.
+/// The notices of `kind` that are about a function, in order of time for each node. Where a recording has only a name, it stands for every function of that name.
 pub(crate) fn probe_changes(run: &Run, kind: NoticeKind) -> Vec<ProbeChange> {
     let mut changes = Vec::new();
     for node in &run.nodes {

@@ -19,6 +19,8 @@ pub(super) struct Coverage<'a> {
     until: FxHashMap<usize, Nanos>,
     /// For each region whose body got its probes late in a process, when it did.
     since: FxHashMap<(usize, Region), Nanos>,
+    /// The processes that may have copied their code, and whose bodies therefore got no probes.
+    with_moved_bodies: FxHashSet<usize>,
 }
 
 impl<'a> Coverage<'a> {
@@ -34,7 +36,15 @@ impl<'a> Coverage<'a> {
             let node = &run.nodes[run.processes[late.process].node];
             Some(((late.process, Region::at(site_of(run, node, late.function)?)), late.time))
         });
-        Self { run, until, since: since.collect() }
+        let moved = probe_changes(run, NoticeKind::Tracing);
+        let with_moved_bodies: FxHashSet<_> = moved.iter().map(|moved| moved.process).collect();
+        until.extend(with_moved_bodies.iter().map(|&process| (process, Nanos(0))));
+        Self { run, until, since: since.collect(), with_moved_bodies }
+    }
+
+    /// Whether the address that a fork passes says nothing of its region, so that only its call site does.
+    pub(super) fn has_moved_bodies(&self, process: usize) -> bool {
+        self.with_moved_bodies.contains(&process)
     }
 
     /// Whether a process had all the probes that it needs at `time`, and lost none of their events.

@@ -259,6 +259,7 @@ impl<'a> Placer<'a> {
         let (run, process) = (self.run, self.run.threads[thread].process);
         match event {
             Event::Fork { frame, body, stack } => {
+                let body = body.filter(|_| !self.coverage.has_moved_bodies(process));
                 let (stack, region) = (
                     stack.map(|stack| if is_helper { stack } else { self.placed(process, stack) }),
                     body.map(|body| self.region_of(body)),

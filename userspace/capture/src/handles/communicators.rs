@@ -121,7 +121,9 @@ impl Library<'_> {
             self.restore_snapshot(machine);
         }
         let group = self.ask(machine, accessor, &[handle])?;
-        (group != world_group || self.snapshot.is_empty() || self.is_open_mpi()).then_some(())?;
+        // MPICH 5 shares the world's group with its duplicates, and never frees that.
+        let may_be_reused = !self.snapshot.is_empty() && !self.is_open_mpi() && group >> 30 > 1;
+        (group != world_group || !may_be_reused).then_some(())?;
         self.translate(machine, group, 0..size, world_group)
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 
 use bprof_binary::x86::Process;
-use bprof_binary::{Address, FileOffset, SymbolKind};
+use bprof_binary::{Address, FileOffset, Segment, SymbolKind};
 use bprof_recording::ModuleId;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,9 @@ use crate::files::{AddressSpace, Module};
 use crate::proc;
 
 const PAGE_BYTES: usize = 4096;
-const MAX_KEPT_PAGES: usize = 128;
+const MAX_KEPT_PAGES: usize = 256;
+/// Of a library's variables, so many pages are kept beyond those that were read.
+const KEPT_VARIABLE_PAGES: usize = 128;
 const MAX_INSTRUCTION_BYTES: u64 = 15;
 
 /// What each file defines and imports, read once.
@@ -45,6 +47,28 @@ impl Live<'_> {
 
     pub(super) fn symbol_anywhere(&self, name: &str) -> Option<u64> {
         self.space.files().into_iter().find_map(|module| self.symbol(module, name))
+    }
+
+    /// Reads the first of a library's variables, so that they are kept.
+    pub(super) fn keep_variables(&self, library: &Module) -> Option<()> {
+        let (bias, page_bytes) = (self.space.bias(library)?, PAGE_BYTES as u64);
+        let variables = library.binary.as_ref()?.loaded_segments().filter(|it| it.is_writable);
+        let pages = variables.flat_map(|Segment { addresses, .. }| {
+            (addresses.start / page_bytes * page_bytes..addresses.end).step_by(PAGE_BYTES)
+        });
+        (pages.take(KEPT_VARIABLE_PAGES))
+            .try_for_each(|page| self.read(page.wrapping_add(bias), &mut [0; PAGE_BYTES]))
+    }
+
+    /// Reads constants from their file, for when the process has gone.
+    fn read_constants(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let module = self.holder(address)?;
+        let (binary, address) =
+            (module.binary.as_ref()?, address.wrapping_sub(self.space.bias(module)?));
+        binary.loaded_segments().find(|it| !it.is_writable && it.addresses.contains(&address))?;
+        let bytes = binary.read(Address(address), buffer.len() as u64).ok()?;
+        buffer.get_mut(..bytes.len())?.copy_from_slice(&bytes);
+        Some(())
     }
 
     /// Whether `module` defines or imports the symbol `name`.
@@ -86,7 +110,8 @@ impl Process for Live<'_> {
         let mut kept = kept.borrow_mut();
         match kept.get(&address) {
             Some(page) => buffer.copy_from_slice(page),
-            None => proc::read_memory(self.pid, address, buffer)?,
+            None => proc::read_memory(self.pid, address, buffer)
+                .or_else(|| self.read_constants(address, buffer))?,
         }
         if kept.len() < MAX_KEPT_PAGES {
             kept.entry(address).or_insert_with(|| buffer.to_vec());

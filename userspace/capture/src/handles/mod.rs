@@ -149,6 +149,7 @@ impl Resolver<'_> {
             .and_then(|it| it.read_world(&mut self.layouts))
             .is_some()
         {
+            keeping.keep_variables(library.module);
             self.worlds.retain(|_, (image, _)| image.strong_count() > 0);
             self.worlds.insert(address_space, (Arc::downgrade(image), pages));
         }

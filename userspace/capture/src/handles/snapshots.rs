@@ -26,9 +26,10 @@ pub(super) fn pieces(snapshot: &[u8]) -> Option<Vec<Piece>> {
 }
 
 impl Library<'_> {
-    /// The pool that holds the objects behind MPICH's integer handles of one type. It can be found before MPI_Init.
+    /// The pool that holds the objects behind MPICH's handles of one type. It can be found before MPI_Init.
     pub(super) fn pool(&self, of: value_type) -> Option<types::pool> {
-        matches!(self.abi(), Abi::Mpich).then_some(())?;
+        (!self.is_open_mpi()).then_some(())?;
+        let has_pointers = matches!(self.abi(), Abi::Standard);
         let (accessor, kind) = match of {
             value_type::VALUE_DATATYPE => ("PMPI_Type_size", 3),
             _ => ("PMPI_Comm_rank", 1),
@@ -38,7 +39,10 @@ impl Library<'_> {
         let run = |state: Option<u64>| {
             let mut machine = self.machine();
             state.and_then(|address| machine.store(address, 4, INITIALIZED));
-            self.ask(&mut machine, accessor, &[0xc3ff_f000 | kind << 26]);
+            let handle = 0xc3ff_f000 | kind << 26;
+            let object = machine.allocate(8).filter(|_| has_pointers);
+            object.and_then(|object| machine.store(object, 4, handle));
+            self.ask(&mut machine, accessor, &[object.unwrap_or(handle)]);
             let reads = machine.integers_read(4);
             let pool = reads.windows(2).find_map(|pair| {
                 let (kind_at, block_count_at) = (pair[0], pair[1]);
@@ -48,6 +52,7 @@ impl Library<'_> {
                     object_size: machine.load(kind_at + 4, 4)?,
                     direct: machine.load((kind_at + 8).next_multiple_of(8), 8)?,
                     blocks_at: block_count_at - 8,
+                    has_pointers: has_pointers.into(),
                 })
             });
             (pool, reads)

@@ -77,8 +77,8 @@ pub(super) struct Traced {
     /// Whether its files were searched for functions.
     was_searched: bool,
     is_known_to_be_barred: bool,
-    /// The files that get no probes since it may copy their code.
-    copied: FxHashSet<ModuleId>,
+    /// The files that get no probes since it may copy their code, and whether that cost it OpenMP bodies.
+    copied: FxHashSet<(ModuleId, bool)>,
     /// A principal's mappings when last read.
     maps: Vec<MemoryMap>,
 }
@@ -374,7 +374,8 @@ impl<'a> Placer<'a> {
             self.wanted(traced, space, is_bulk, is_hurried)
         {
             let old = traced.files.remove(&module.id);
-            if !probes.is_empty() && self.is_copied(traced, image, space, (module, &named)) {
+            if !probes.is_empty() && self.is_copied(traced, image, space, (module, &named, &bodies))
+            {
                 old.into_iter().for_each(|old| self.attacher.detach(old));
                 continue;
             }
@@ -441,18 +442,22 @@ impl<'a> Placer<'a> {
         traced: &mut Traced,
         image: &Image,
         space: &AddressSpace,
-        (module, named): (&Module, &[Target]),
+        (module, named, bodies): (&Module, &[Target], &[Rc<Target>]),
     ) -> bool {
         let is_runtime = named.iter().any(|it| self.with.sets[it.found.set].origin.is_none());
         let Self { remappers, catalog, clients, .. } = self;
         let is_copied =
             remappers.may_copy((module, is_runtime), (image.pid, space), catalog, clients);
-        if is_copied && traced.copied.insert(module.id) {
+        if is_copied && traced.copied.insert((module.id, !bodies.is_empty())) {
             let text = format!(
                 "The functions of {} are only sampled, because the program may copy that code onto huge pages, where a probe would kill it.",
                 module.name()
             );
-            self.with.sink.notice(NoticeKind::Tracing, Some(image.process), text);
+            let (sink, kind) = (self.with.sink, NoticeKind::Tracing);
+            match bodies.first() {
+                Some(body) => sink.function_notice(kind, image.process, body.id, &text),
+                None => sink.notice(kind, Some(image.process), text),
+            }
         }
         is_copied
     }

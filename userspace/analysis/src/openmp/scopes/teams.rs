@@ -43,7 +43,9 @@ impl Scopes<'_> {
     ) {
         let (run, process) = (self.run, self.run.threads[thread].process);
         let stack = |name| values.stack(run.node_of(thread), name);
-        let body = stack("body").map(|stack| run.stacks[stack as usize].location);
+        let caller = stack("stack").and_then(|entry| run.stacks[entry as usize].caller);
+        let site = caller.filter(|_| self.coverage.has_moved_bodies(process));
+        let body = site.or(stack("body")).map(|stack| run.stacks[stack as usize].location);
         let region = body.map(|body| Region::at(&run.locations[body as usize]));
         let fork = stack("stack").or(stack("body"));
         let scopes = self.stacks[thread].scopes.iter();
@@ -86,7 +88,8 @@ impl Scopes<'_> {
         {
             let measures =
                 self.measures.regions.entry((run.world_of(process), region)).or_default();
-            measures.is_call_site = matches!(role, Some(Role::Serialized | Role::OpaqueFork));
+            measures.is_call_site =
+                site.is_some() || matches!(role, Some(Role::Serialized | Role::OpaqueFork));
             (measures.body, measures.fork, measures.count) =
                 (body, measures.fork.or(fork), measures.count + 1);
             measures.has_unmeasured_runs |= !is_measured;
