@@ -77,9 +77,15 @@ fn hpcc_agrees_with_its_own_timers() {
         // The first two are `_start` and `main`.
         own.filter_map(|mut chain| chain.nth(1 + depth)).collect::<BTreeSet<_>>()
     };
-    // Only HPL_pdgesv solves, and only the two functions that update the table poll.
+    // Only HPL_pdgesv solves.
     let solver = on_way_to("dtrsm_", 3);
-    let updaters = on_way_to("MPI_Testany", 2);
+    // Each RandomAccess driver calls a function that updates the table, and perhaps one that makes a trial
+    // run. Both poll. The linker has put the first just before its driver, and the second after it.
+    let pollers = on_way_to("MPI_Testany", 2);
+    let drivers = on_way_to("MPI_Testany", 1);
+    let before = |driver| pollers.range::<&String, _>(..driver).next_back().copied();
+    let updaters: BTreeSet<_> = drivers.into_iter().filter_map(before).collect();
+    assert_eq!(updaters.len(), 2, "{pollers:?}");
     let updates = timer("MPIRandomAccess_time") + timer("MPIRandomAccess_LCG_time");
     elapsed.assert_agreement(&[
         ("HPL", timer("HPL_time"), elapsed.under(&solver)),

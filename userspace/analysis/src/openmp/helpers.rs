@@ -14,6 +14,8 @@ use crate::run::Node;
 use crate::teams::Member;
 use crate::{Category, Run};
 
+const DEFAULT_TEAM: u32 = 8;
+
 /// Finds the helpers in the waits, which cover an attach, and in the traced forks.
 pub(super) struct Finder<'a> {
     run: &'a Run,
@@ -50,10 +52,12 @@ impl<'a> Finder<'a> {
             waits.completeness == Completeness::Complete
                 && is_runtime_only(run, categories, waits.stack)
         });
-        // A worker's stack has more of the runtime below a fork that its body has jumped to.
+        // The master's fork is called by its thread's first function, or by one that this calls. A worker's
+        // stack has at least three frames of the runtime below a fork that its body has jumped to.
         let masters = in_runtime.clone().filter(|waits| {
             let frames = run.locations_of(waits.stack).filter(|frame| is_in_runtime(run, frame));
-            frames.skip_while(|frame| &**frame.function() != "__kmpc_fork_call").count() == 2
+            let from_fork = frames.skip_while(|frame| &**frame.function() != "__kmpc_fork_call");
+            matches!(from_fork.count(), 2 | 3)
         });
         masters.for_each(|waits| finder.add_team(waits.thread));
         let sleepers = in_runtime.filter(|waits| {
@@ -66,7 +70,22 @@ impl<'a> Finder<'a> {
             let thread = &run.threads[thread];
             thread.record.creator_tid == 0 && processes.contains(&thread.process)
         }));
+        processes.into_iter().for_each(|process| finder.add_sleepless(process));
         finder
+    }
+
+    /// After an attach, a helper may spin or work from start to end. The team is created in one go, so
+    /// such a thread's number lies among those of the others.
+    fn add_sleepless(&mut self, process: usize) {
+        let own = |&&thread: &&usize| self.run.threads[thread].process == process;
+        let numbers = self.threads.iter().filter(own).map(|&it| self.run.threads[it].number);
+        let Some((first, last)) = numbers.clone().min().zip(numbers.max()) else { return };
+        // A team that has nearly the default size is taken to have it.
+        let default_last = first + DEFAULT_TEAM - 1;
+        let last = if last + 2 >= default_last { last.max(default_last) } else { last };
+        let found = self.children.get(&(process, 0)).into_iter().flatten();
+        let threads = &self.run.threads;
+        self.threads.extend(found.filter(|&&it| (first..=last).contains(&threads[it].number)));
     }
 
     /// The master only sleeps, so all the threads that it creates are its team's.
