@@ -21,7 +21,7 @@ pub fn scripts() -> Result<()> {
     let (ruff, node) = (package("python/bin/ruff"), package("node/node_modules/.bin"));
     let script = r#"set -e
         shellcheck .ci/run deploy/debian/p* tests/cluster/*.sh xtask/src/*.sh
-        go vet tests/workloads/growing.go
+        for file in tests/workloads/*.go; do go vet "$file"; done
         "$0" check --no-cache tests
         "$1/tsc" --checkJs --project userspace/output/web
         "$1/oxlint" --deny-warnings --ignore-pattern '**/vendor' userspace/output/web tests"#;

@@ -9,12 +9,15 @@ use super::links::path_of;
 use super::units::{Unit, Units};
 use super::{Context, DebugFiles, DebugProblem, Reader, sections};
 
+/// The units of a `.dwo` file, and the index among them of the one that is wanted.
+type SplitUnit = (Box<Units>, usize);
+
 /// The split units of one program, each read on first use.
 pub(super) struct SplitUnits {
     files: Option<Box<dyn DebugFiles>>,
     package: OnceCell<Option<DwarfPackage<Reader>>>,
-    /// For each unit of the program, the units of its `.dwo` file and its index among them.
-    loaded: Vec<OnceCell<Option<(Box<Units>, usize)>>>,
+    /// By unit of the program.
+    loaded: Vec<OnceCell<Option<SplitUnit>>>,
 }
 
 impl SplitUnits {
