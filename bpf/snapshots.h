@@ -54,12 +54,17 @@ static __always_inline u64 block_size(u64 address, u64 most, u64 otherwise)
 /* Of the snapshot's bytes, only `room` exist. */
 static __always_inline void add_piece(struct snapshot *snapshot, const u64 room, u64 address, u64 len)
 {
-	u64 count = snapshot->count, used = snapshot->used;
+	u64 used = snapshot->used, count;
 
+	/* Older kernels forget a bound that is checked after the value was spilled, so each is checked at its use. */
 	barrier_var(len);
-	if (count >= SNAPSHOT_PIECES || used > room - MAX_OBJECT_BYTES || len > MAX_OBJECT_BYTES)
+	if (len > MAX_OBJECT_BYTES)
 		return;
-	if (bpf_probe_read_user(snapshot->bytes + used, len, (void *)address))
+	barrier_var(used);
+	if (used > room - MAX_OBJECT_BYTES || bpf_probe_read_user(snapshot->bytes + used, len, (void *)address))
+		return;
+	count = *(volatile u32 *)&snapshot->count;
+	if (count >= SNAPSHOT_PIECES)
 		return;
 	snapshot->pieces[count] = (struct piece){ address, used, len };
 	snapshot->count = count + 1;
