@@ -310,7 +310,7 @@ static __always_inline void leave(struct thread *thread, struct site *site, stru
 
 static __always_inline void report_cost_if_high(struct thread *thread, struct site *site)
 {
-	if (thread->event.cost_ns <= UNREPORTED_COST_NS)
+	if (thread->event.cost_ns <= UNREPORTED_COST_NS || is_behind(thread))
 		return;
 	thread->event.header = new_header(EVENT_COST, bpf_get_current_task_btf());
 	thread->event.function = site->function;

@@ -26,6 +26,11 @@ static __always_inline void note_lost_call(struct thread *thread, enum event_kin
 		thread->unreported_end = ended;
 	if (is_entry)
 		innermost_call(thread)->is_unreported = true;
+	if (!is_behind(thread) || !thread->most_lost_lead) {
+		thread->most_lost = thread->event.function;
+		thread->most_lost_lead = 0;
+	}
+	thread->most_lost_lead += thread->most_lost == thread->event.function ? 1 : -1;
 	thread->event.lost_before = 1;
 	count_loss(LOST_CALLS);
 }
@@ -49,9 +54,12 @@ __noinline int catch_up(struct thread *thread, struct header *header)
 	if (!thread || !header || drops_calls)
 		return 0;
 	event.header = *header;
-	event.function = thread->event.function;
+	/* The next call must not be shed for what the lost ones have cost. */
+	event.function = thread->most_lost;
+	event.cost_ns = thread->event.cost_ns;
 	if (!send_without_values(&event, EVENT_UNWOUND, thread->unreported_end))
 		return 0;
+	thread->event.cost_ns = event.cost_ns = 0;
 	thread->unreported_end = 0;
 	event.lost_before = 0;
 	depth = thread->depth;

@@ -45,6 +45,9 @@ struct thread {
 	u64 returned_to;
 	/* The calls up to this frame have ended, and the events that would show it were lost. */
 	u64 unreported_end;
+	/* The function that most of the lost events were of, by a majority vote, and its lead. */
+	u32 most_lost;
+	u32 most_lost_lead;
 	/* In a forked child, the keys of the calls that its parent was in. The parent counts those. */
 	u64 parents_calls[OPEN_CALLS];
 

@@ -119,6 +119,20 @@ proptest! {
 }
 
 #[test]
+fn the_call_after_a_loss_is_not_shed_for_what_the_lost_ones_cost() {
+    let program = build("overflow", "gcc -O2 -g -pthread overflow.c");
+    let flags = FLAGS.replace("--overhead off", "--overhead 3%");
+    let mut job = Overflowing::of(&flags, &[&program, "calls", "[!a)]m[]m"]);
+    for _ in 0..2 {
+        job.lose_events();
+        job.profiler.send("\n");
+    }
+    let profile = job.finish();
+    assert_eq!(profile.summary()["shed_probes"], serde_json::json!(["flood"]));
+    assert_eq!(markers_in_tree(&profile), [(String::new(), 2)].into());
+}
+
+#[test]
 fn threads_that_woke_slept_exited_or_ran_exec_during_a_loss_are_seen_as_they_are() {
     let mut job = Overflowing::start(&["threads"]);
     job.lose_events();

@@ -2,7 +2,7 @@
  * Makes calls, sleeps, exits and execs while the profiler is stopped and its ring is full.
  *
  *   overflow calls SCRIPT   a, b and c enter those functions, and ) returns. m calls marker(), and + takes
- *                           more stack. Events are lost between [ and ].
+ *                           more stack. Events are lost between [ and ]. ! calls flood() many more times.
  *   overflow threads        Each thread changes its state while events are lost.
  *
  * At [ and ] it prints a numbered line, and waits for a line from the test, which stops or continues
@@ -68,6 +68,7 @@ static FRAME void follow_script(void)
 		case 'c': call_c(); break;
 		case 'm': marker(); break;
 		case '+': __asm__ volatile("" : : "r"(alloca(512)) : "memory"); break;
+		case '!': for (int i = 0; i < 500000; i++) flood(); break;
 		case '[': fill_ring(); break;
 		case ']': ask_test(); break;
 		default: return;
