@@ -6,7 +6,7 @@ use std::process::Command;
 use bprof_harness::{NO_FILES, Profile, View, build, frame_names, number, repository, run, text};
 use serde_json::{Value, json};
 
-use crate::{PROFILER, assert_contains, marked_line, profile, ready};
+use crate::{PROFILER, assert_contains, count, marked_line, profile, ready};
 
 /// What the recipes below share. Each runs in a folder of its own, and makes the program `$A` there.
 const TOOLS: &str = r#"
@@ -273,6 +273,17 @@ fn code_that_is_going_to_be_moved_gets_no_probes() {
     let (profile, program) = (profile(), build("names", "g++ -O2 -g -fopenmp names.cpp"));
     profile.launch(NO_FILES, &["env", &format!("LD_PRELOAD={mover}"), &program]);
     assert_contains(&profile.view("tree").notes, &["The functions of names are only sampled"]);
+}
+
+#[test]
+fn ucxs_memory_hooks_are_not_taken_for_a_library_that_moves_code() {
+    let (profile, program) = (profile(), build("names", "g++ -O2 -g -fopenmp names.cpp"));
+    let flags = format!("{NO_FILES} --function physics::label");
+    profile.launch(&flags, &["env", "LD_PRELOAD=libucs.so.0", &program]);
+    assert!(profile.view("libraries").rows.iter().any(|row| text(row, "path").contains("libucm")));
+    let tree = profile.view("tree");
+    assert!(!tree.notes.contains("only sampled"), "{}", tree.notes);
+    assert_eq!(count(&tree, "physics::label[abi:cxx11]()"), 5.0);
 }
 
 #[test]

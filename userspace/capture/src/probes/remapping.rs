@@ -35,8 +35,7 @@ impl Remappers {
         let is_moved = space.mappings.iter().any(|it| it.is_moved && it.module.id == module.id);
         let mut may_copy_it = |file: &&Arc<Module>| {
             let is_able = file.id == module.id
-                || Some(file.id) == space.executable
-                || may_serve_the_program(file, clients);
+                || may_copy_others(file, Some(file.id) == space.executable, clients);
             is_able && self.has_the_calls(file, catalog, clients)
         };
         is_moved
@@ -62,12 +61,14 @@ impl Remappers {
     }
 }
 
-/// Whether `library` is small, and can find out where the program's code is.
-fn may_serve_the_program(library: &Module, clients: &mut Clients) -> bool {
+/// Whether `file` is the program or a small library, and can find out where the code of other files is.
+fn may_copy_others(file: &Module, is_program: bool, clients: &mut Clients) -> bool {
     const WAYS: [&str; 4] = ["dl_iterate_phdr", "getauxval", "__executable_start", "etext"];
-    let file = library.binary.as_ref().and_then(|binary| binary.file().metadata().ok());
-    file.is_some_and(|file| file.len() <= MAX_HELPER_BYTES)
-        && WAYS.iter().any(|&name| clients.imports(library).contains(name))
+    let metadata = || file.binary.as_ref()?.file().metadata().ok();
+    // UCX's libucm has those calls because it stands in for them, to watch a program's memory.
+    WAYS.iter().any(|&name| clients.imports(file).contains(name))
+        && !file.name().starts_with("libucm")
+        && (is_program || metadata().is_some_and(|it| it.len() <= MAX_HELPER_BYTES))
 }
 
 /// Whether libhugetlbfs is asked to copy the code of `program`, and not only its data.
