@@ -133,6 +133,29 @@ fn the_call_after_a_loss_is_not_shed_for_what_the_lost_ones_cost() {
 }
 
 #[test]
+fn a_library_that_was_loaded_during_a_loss_gets_its_names_and_its_probes() {
+    let program = build("overflow", "gcc -O2 -g -pthread overflow.c");
+    let plugin =
+        build("late.so", "gcc -O2 -shared -fPIC -DNAME=late_plugin -DFRAME_BYTES=200 plugin.c");
+    let flags = format!("{FLAGS} --function late_plugin");
+    let mut job = Overflowing::of(&flags, &[&program, "library", &plugin]);
+    job.lose_events();
+    let recovered_ns = job.recorded_ns() + 1_500_000_000;
+    job.profiler.send("\n");
+    wait_until("the recovery is over", || job.recorded_ns() > recovered_ns);
+    job.profiler.send("\n");
+    let profile = job.finish();
+    let tree = profile.view("tree");
+    assert_eq!(["count", "partial"].map(|key| tree.sum_named(key, "late_plugin")), [5.0, 0.0]);
+    let stacks = profile.view(&format!("stacks --from {recovered_ns}ns"));
+    let is_right = |row: &_| {
+        let names = frame_names(row);
+        names.contains(&"late_plugin") && names.contains(&"__libc_start_main")
+    };
+    assert!(stacks.sum("samples", is_right) > 0.8 * stacks.sum("samples", |_| true), "{stacks:?}");
+}
+
+#[test]
 fn threads_that_woke_slept_exited_or_ran_exec_during_a_loss_are_seen_as_they_are() {
     let mut job = Overflowing::start(&["threads"]);
     job.lose_events();

@@ -122,6 +122,12 @@ static void rings(void)
 	io_uring_prep_writev(io_uring_get_sqe(&ring), create("second"), halves, 2, 0);
 	io_uring_prep_nop(io_uring_get_sqe(&ring));
 	complete(&ring, 3, 2701);
+	/* This completes between two calls of the library, and is first seen as the next request is submitted. */
+	io_uring_prep_timeout(io_uring_get_sqe(&ring), &(struct __kernel_timespec){ .tv_nsec = 20000000 }, 0, 0);
+	EXPECT(io_uring_submit(&ring), 1);
+	while (!io_uring_cq_ready(&ring))
+		usleep(1000);
+	io_uring_cq_advance(&ring, 1);
 	io_uring_prep_read(io_uring_get_sqe(&ring), filled("short"), data, 9999, 4000);
 	complete(&ring, 1, 1000);
 	io_uring_prep_read(io_uring_get_sqe(&ring), open("failed", O_WRONLY | O_CREAT, 0600), data, 10, 0);

@@ -4,12 +4,14 @@
  *   overflow calls SCRIPT   a, b and c enter those functions, and ) returns. m calls marker(), and + takes
  *                           more stack. Events are lost between [ and ]. ! calls flood() many more times.
  *   overflow threads        Each thread changes its state while events are lost.
+ *   overflow library PATH   Loads plugin.c while events are lost, and calls it five times later.
  *
  * At [ and ] it prints a numbered line, and waits for a line from the test, which stops or continues
  * the profiler.
  */
 #define _GNU_SOURCE
 #include <alloca.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -153,6 +155,23 @@ static int change_threads(char *program)
 	return 0;
 }
 
+static int load_library(const char *path)
+{
+	void (*plugin)(double);
+
+	/* A process's first sample has its mappings read, which must be over before the loss. */
+	BURN(0.1);
+	fill_ring();
+	/* After this long with no sign of the profiler, a thread is no longer paused for a library. */
+	usleep(600000);
+	plugin = dlsym(dlopen(path, RTLD_NOW), "late_plugin");
+	ask_test();
+	ask_test();
+	for (int i = 0; i < 5; i++)
+		plugin(0.04);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	char byte;
@@ -161,6 +180,8 @@ int main(int argc, char **argv)
 		return write(1, "x", 1) != 1 || read(0, &byte, 1);
 	if (!strcmp(argv[1], "threads"))
 		return change_threads(argv[0]);
+	if (!strcmp(argv[1], "library"))
+		return load_library(argv[2]);
 	script = argv[2];
 	while (*script)
 		follow_script();

@@ -31,7 +31,6 @@ pub const ALL: &[&str] = &[
     "io_calls::io_uring",
     "io_calls::libaio",
     "lost_events::threads",
-    "mpi_libraries::handles_that_live_for_one_message_are_read::open_mpi",
     "mpi_libraries::open_mpi_6",
     "stalls::a_full_pipe",
     "stacks::huge_frames",

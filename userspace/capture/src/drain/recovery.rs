@@ -1,12 +1,12 @@
 //! Makes the recording right again after events were lost, from what the kernel knows at that time.
 //!
 //! A thread that runs reports its own open calls, in `bpf/catch_up.h`. This is for the state that no
-//! later event would correct: sleeping threads, and forks, execs, renames and exits.
+//! later event would correct: sleeping threads, new libraries, and forks, execs, renames and exits.
 
 use std::fs;
 
 use bprof_recording::Nanos;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Drain;
 use crate::bpf::types::{self, loss};
@@ -16,6 +16,8 @@ use crate::proc;
 
 /// It takes time in proportion to the threads, so while events keep being lost it is done this often.
 const AT_MOST_EVERY: Nanos = Nanos(1_000_000_000);
+/// Reading every process's mappings takes longer still.
+const SCAN_AT_MOST_EVERY: Nanos = Nanos(5_000_000_000);
 
 /// What was lost by the last recovery, and what is left to do of it.
 #[derive(Default)]
@@ -23,6 +25,9 @@ pub(crate) struct Recovery {
     lost_by_threads: u64,
     lost_tasks: u64,
     next: Nanos,
+    /// Whether a library may have been loaded unseen, and when that can next be looked for.
+    owes_scan: bool,
+    next_scan: Nanos,
     /// It is acted on when the events that were already in the ring have been handled.
     differences: Option<Differences>,
     /// The time of the latest lost exec that has been made good, on the BPF programs' clock.
@@ -42,13 +47,18 @@ impl Recovery {
         if let Some(differences) = self.differences.take() {
             drain.settle(&differences, now);
         }
+        if self.owes_scan && now >= self.next_scan {
+            (self.owes_scan, self.next_scan) = (false, Nanos(now.0 + SCAN_AT_MOST_EVERY.0));
+            let pids: FxHashSet<_> = drain.tasks.live_threads().map(|(pid, _)| pid).collect();
+            pids.into_iter().for_each(|pid| drain.scan(pid, Cause::CodeMapped));
+        }
         let lost_by_threads = bpf.losses(loss::LOST_CALLS) + bpf.losses(loss::LOST_WAITS);
         let lost_tasks = bpf.losses(loss::LOST_TASKS);
         let has_thread_losses = lost_by_threads != self.lost_by_threads && !bpf.drops_calls();
         if now < self.next || (lost_tasks == self.lost_tasks && !has_thread_losses) {
             return;
         }
-        self.next = Nanos(now.0 + AT_MOST_EVERY.0);
+        (self.next, self.owes_scan) = (Nanos(now.0 + AT_MOST_EVERY.0), !drain.scans_lazily);
         if std::mem::replace(&mut self.lost_tasks, lost_tasks) != lost_tasks {
             let (selected, since) = (bpf.selected_processes(), self.last_exec);
             for (pid, entry) in selected.iter().filter(|(_, it)| it.unreported_exec_at > since) {

@@ -72,13 +72,18 @@ impl<'a> Requests<'a> {
     /// Takes in a call of the `io` set. Returns whether it had any requests or completions.
     pub(super) fn add(&mut self, run: &'a Run, call: &Completed<'_>) -> bool {
         let (entry, exit) = call.values(run);
-        let items = || entry.items().chain(exit.items()).filter(|item| item.has("step"));
+        // A completion that is there at the entry came before all that this call submits.
+        let items = || {
+            let before = entry.items().map(|item| (item, call.start));
+            let all = before.chain(exit.items().map(|item| (item, call.end)));
+            all.filter(|(item, _)| item.has("step"))
+        };
         let count = items().count();
-        self.0.extend(items().filter_map(|item| {
+        self.0.extend(items().filter_map(|(item, seen)| {
             let step = step(run, call.thread, &item)?;
             Some(Event {
                 process: run.threads[call.thread].process,
-                time: if matches!(step, Step::Completed { .. }) { call.end } else { call.start },
+                time: if matches!(step, Step::Completed { .. }) { seen } else { call.start },
                 id: (item.number("ring")?, item.number("request").unwrap_or(0)),
                 step,
                 seconds: call.seconds() / count as f64,
