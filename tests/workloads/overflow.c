@@ -159,7 +159,8 @@ static int load_library(const char *path)
 {
 	void (*plugin)(double);
 
-	/* A process's first sample has its mappings read, which must be over before the loss. */
+	/* The first probe hit adds a mapping, and the next sample has them all read. That must be over before the loss. */
+	flood();
 	BURN(0.1);
 	fill_ring();
 	/* After this long with no sign of the profiler, a thread is no longer paused for a library. */
