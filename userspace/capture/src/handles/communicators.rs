@@ -7,6 +7,7 @@ use bprof_recording::Ticket;
 
 use super::accessors::{Abi, Library};
 use super::contexts::Layouts;
+use super::open_mpi_groups::WorldMembers;
 use crate::bpf::types::{self, handle_state};
 
 /// More than a process frees while one of its snapshots waits to be read.
@@ -110,13 +111,16 @@ impl Library<'_> {
     fn world_ranks(&self, accessor: &str, handle: u64, size: u32, world: u64) -> Option<Vec<i32>> {
         let machine = &mut self.machine_before_snapshot();
         let mut world_group = self.ask(machine, "PMPI_Comm_group", &[world])?;
+        let world_size = self.count(machine, "PMPI_Comm_size", &[world])?;
+        let members =
+            self.is_open_mpi().then(|| WorldMembers::read(machine, world_group, world_size));
         if !self.snapshot.is_empty() {
             // MPICH may hand out the snapshot's own group, which has been freed since. So those are used up first.
             for _ in 0..if self.is_open_mpi() { 0 } else { RECENTLY_FREED_GROUPS } {
                 world_group = self.ask(machine, "PMPI_Comm_group", &[world])?;
             }
             // This shows the machine which memory belongs to the world, and so has outlived the snapshot.
-            let last = self.count(machine, "PMPI_Comm_size", &[world])?.checked_sub(1)?;
+            let last = world_size.checked_sub(1)?;
             self.translate(machine, world_group, last..last + 1, world_group)?;
             self.restore_snapshot(machine);
         }
@@ -124,7 +128,14 @@ impl Library<'_> {
         // MPICH 5 shares the world's group with its duplicates, and never frees that.
         let may_be_reused = !self.snapshot.is_empty() && !self.is_open_mpi() && group >> 30 > 1;
         (group != world_group || !may_be_reused).then_some(())?;
-        self.translate(machine, group, 0..size, world_group)
+        // The table's layout is private, so the library must agree on one rank.
+        let by_table = members.flatten().and_then(|it| it.ranks_of(machine, group, size));
+        let by_table = by_table.filter(|ranks| {
+            let nearest = (0..size).min_by_key(|&rank| ranks[rank as usize]).unwrap_or(0);
+            let translated = self.translate(machine, group, nearest..nearest + 1, world_group);
+            translated.is_some_and(|it| it.first() == ranks.get(nearest as usize))
+        });
+        by_table.or_else(|| self.translate(machine, group, 0..size, world_group))
     }
 
     fn translate(

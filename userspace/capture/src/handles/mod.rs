@@ -5,6 +5,7 @@ mod arrays;
 mod communicators;
 mod contexts;
 mod live;
+mod open_mpi_groups;
 mod snapshots;
 
 use std::collections::BTreeMap;
