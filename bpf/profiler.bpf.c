@@ -30,6 +30,7 @@ union {
 	enum pause_state pause_state;
 	struct handle_event handle;
 	struct array_event array;
+	struct variables_page variables_page;
 	enum handle_state handle_state;
 	struct thread_state thread_state;
 	enum operand_source source;

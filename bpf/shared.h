@@ -195,6 +195,19 @@ struct pool {
 	u64 has_pointers; /* In the standard ABI a handle points at its object, which begins with MPICH's own handle. */
 };
 
+/* The pages of MPICH's variables that are to be copied at MPI_Finalize, and how many of them were. */
+struct wanted_variables {
+	u64 start;
+	u32 pages;
+	u32 sent;
+};
+
+/* It is followed by the page's bytes. */
+struct variables_page {
+	u64 address_space;
+	u64 address;
+};
+
 struct piece {
 	u64 address;
 	u32 start; /* In the snapshot's bytes. */
@@ -344,6 +357,7 @@ enum value_type {
 	VALUE_FREED_DATATYPE,
 	VALUE_FREED_COMMUNICATOR,
 	VALUE_STARTUP, /* The library is starting, so user space may learn how to read its handles. */
+	VALUE_SHUTDOWN, /* The library is about to take its objects apart. */
 	VALUE_SUM, /* Over an array with an item for each rank of the communicator. */
 	VALUE_OWN, /* This rank's item of such an array. */
 	VALUE_REGION, /* The address of a function that is to be probed too, sent as a frame. */

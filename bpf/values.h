@@ -4,6 +4,7 @@
 #include "files.h"
 #include "rank_arrays.h"
 #include "texts.h"
+#include "variables.h"
 
 #define FRAME_VALUES (1 << VALUE_CODE | 1 << VALUE_REGION | 1 << VALUE_TASK | 1 << VALUE_SYMBOL)
 #define S_IFMT 0170000
@@ -106,6 +107,9 @@ static __always_inline s64 interpret(struct thread *thread, struct value *value,
 		return 0;
 	case VALUE_STARTUP:
 		announce_startup(thread);
+		return 0;
+	case VALUE_SHUTDOWN:
+		send_variables(thread);
 		return 0;
 	case VALUE_SUM:
 	case VALUE_OWN:

@@ -72,6 +72,18 @@ fn record(mpi: Mpi, flags: &str, mode: &str) -> Profile {
     profile
 }
 
+fn attach(mpi: Mpi, mode: &str) -> Profile {
+    let profile = profile();
+    let mut job =
+        Running::start(mpi.job(2, &[&workload(mpi), mode]).current_dir(profile.scratch()));
+    job.wait_for("ready");
+    let mut profiler = profile.attach(NO_FILES, job.pid());
+    fs::write(profile.scratch().join("go"), "").unwrap();
+    job.finish().succeeded();
+    profiler.finish().succeeded();
+    profile
+}
+
 fn write(path: &Path, chunks: &[Chunk]) {
     let mut writer = Writer::new(File::create(path).unwrap()).unwrap();
     chunks.iter().for_each(|chunk| writer.write(chunk).unwrap());
@@ -86,8 +98,8 @@ fn altered(profile: &Profile, change: impl FnMut(&mut Chunk)) -> PathBuf {
     path
 }
 
-fn messages_match_by_communicator_and_order(mpi: Mpi) {
-    let profile = record(mpi, "--overhead off", "kinds");
+fn messages_match_by_communicator_and_order(mpi: Mpi, mode: &str) {
+    let profile = record(mpi, "--overhead off", mode);
     let flows = Flows::of(&profile.recording());
     flows.assert_paired((1..=24).filter(|&number| number != 22));
     assert_contains(
@@ -108,12 +120,19 @@ fn messages_match_by_communicator_and_order(mpi: Mpi) {
 
 #[test]
 fn messages_match_by_communicator_and_order_on_open_mpi() {
-    messages_match_by_communicator_and_order(Mpi::Open);
+    messages_match_by_communicator_and_order(Mpi::Open, "kinds");
 }
 
+/// The program is in MPI for a few milliseconds, so it has often gone before its handles are read.
 #[test]
 fn messages_match_by_communicator_and_order_on_mpich() {
-    messages_match_by_communicator_and_order(Mpi::Mpich);
+    messages_match_by_communicator_and_order(Mpi::Mpich, "kinds");
+}
+
+/// This version may keep an intercommunicator's groups where they can be read only while the process lives.
+#[test]
+fn messages_match_by_communicator_and_order_on_mpich_5() {
+    messages_match_by_communicator_and_order(Mpi::Mpich5, "kinds-and-sleep");
 }
 
 #[test]
@@ -136,16 +155,15 @@ fn pairing_stops_where_a_send_is_shed() {
 }
 
 #[test]
+fn a_communicator_is_read_while_a_thread_holds_mpichs_lock() {
+    for mpi in [Mpi::Mpich, Mpi::Mpich5] {
+        Flows::of(&attach(mpi, "locked").recording()).assert_paired([1, 2]);
+    }
+}
+
+#[test]
 fn after_an_attach_pairs_are_counted_from_the_end_or_not_at_all() {
-    let profile = profile();
-    let mut job = Running::start(
-        Mpi::Open.job(2, &[&workload(Mpi::Open), "attach"]).current_dir(profile.scratch()),
-    );
-    job.wait_for("ready");
-    let mut profiler = profile.attach(NO_FILES, job.pid());
-    fs::write(profile.scratch().join("go"), "").unwrap();
-    job.finish().succeeded();
-    profiler.finish().succeeded();
+    let profile = attach(Mpi::Open, "attach");
     let flows = Flows::of(&profile.recording());
     flows.assert_paired(4..=13);
     assert_contains(&flows.notes, &["0 sends and 3 receives are left unpaired", "tracing began"]);

@@ -140,20 +140,40 @@ static void with_sends_shed(void)
 	stream(11, 20);
 }
 
-/* Three messages are under way when the profiler attaches. */
-static void across_an_attach(void)
+static void wait_for_the_profiler(void)
 {
-	for (int number = 1; number <= 3; number++)
-		send_one(number, WORLD, 1);
 	MPI_Barrier(WORLD);
 	if (rank == 0)
 		printf("ready\n");
 	fflush(stdout);
 	while (access("go", F_OK))
 		usleep(1000);
+}
+
+/* Three messages are under way when the profiler attaches. */
+static void across_an_attach(void)
+{
+	for (int number = 1; number <= 3; number++)
+		send_one(number, WORLD, 1);
+	wait_for_the_profiler();
 	for (int number = 1; number <= 3; number++)
 		receive(number, WORLD);
 	stream(4, 13);
+}
+
+/* Rank 1 holds the library's lock, but for moments, from the first use of a communicator to the last. */
+static void with_the_lock_held(void)
+{
+	MPI_Comm own;
+
+	MPI_Comm_dup(WORLD, &own);
+	wait_for_the_profiler();
+	send_one(1, own, 1);
+	if (rank == 0)
+		usleep(500000);
+	send_one(2, own, 1);
+	receive(1, own);
+	receive(2, own);
 }
 
 static void *receive_any_size(void *buffer)
@@ -211,11 +231,13 @@ int main(int argc, char **argv)
 
 	MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
 	MPI_Comm_rank(WORLD, &rank);
-	if (!strcmp(argv[1], "kinds")) {
+	if (!strcmp(argv[1], "kinds") || !strcmp(argv[1], "kinds-and-sleep")) {
 		on_equal_communicators();
 		in_every_order();
 		with_a_blind_wildcard();
 	}
+	if (!strcmp(argv[1], "kinds-and-sleep"))
+		usleep(300000);
 	if (!strcmp(argv[1], "stream"))
 		stream(1, 60);
 	if (!strcmp(argv[1], "threads"))
@@ -224,6 +246,8 @@ int main(int argc, char **argv)
 		with_sends_shed();
 	if (!strcmp(argv[1], "attach"))
 		across_an_attach();
+	if (!strcmp(argv[1], "locked"))
+		with_the_lock_held();
 	if (!strcmp(argv[1], "persistent"))
 		persistent();
 	if (!strcmp(argv[1], "clock") && rank == 1)

@@ -47,6 +47,8 @@ pub struct DebugLink {
 pub struct Segment {
     /// As the linker assigned them.
     pub addresses: Range<u64>,
+    /// Where it ends in memory, after the zeros that the loader adds.
+    pub end_in_memory: u64,
     /// Where it starts in the file.
     pub offset: FileOffset,
     /// Whether it is mapped as executable.
@@ -143,6 +145,7 @@ impl Binary {
     pub fn loaded_segments(&self) -> impl Iterator<Item = Segment> {
         self.segments_of(elf::PT_LOAD).map(|segment| Segment {
             addresses: addresses(segment),
+            end_in_memory: segment.p_vaddr.get(LE).saturating_add(segment.p_memsz.get(LE)),
             offset: FileOffset(segment.p_offset.get(LE)),
             is_code: segment.p_flags.get(LE) & elf::PF_X != 0,
             is_writable: segment.p_flags.get(LE) & elf::PF_W != 0,

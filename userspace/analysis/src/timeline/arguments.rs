@@ -7,7 +7,7 @@ use crate::calls::{Completed, Values};
 
 /// The values that are places in the code, and those that mean nothing to a person.
 const PLACES: [&str; 4] = ["stack", "site", "body", "kernel"];
-const HIDDEN: [&str; 4] = ["cancelled", "freed", "remote_count", "startup"];
+const HIDDEN: [&str; 5] = ["cancelled", "freed", "remote_count", "shutdown", "startup"];
 
 /// One value of a slice.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,6 +11,8 @@ use crate::files::Module;
 const MAX_NAME_BYTES: u64 = 8 << 10;
 /// The bits that are flipped in a field, to see whether an answer comes from it.
 const MARKER: u64 = 0x1357_2468;
+/// MPICH follows a mutex with its owner and a count, and asserts that the count is 0 when it gets the mutex.
+const MPICH_HOLDER_BYTES: usize = 12;
 
 /// What an MPI library's handles and constants are.
 #[derive(Clone, Copy)]
@@ -121,6 +123,9 @@ impl<'a> Library<'a> {
         let mut machine = Machine::new(self.process);
         // Open MPI's checks would refuse every call before MPI_Init and from MPI_Finalize on.
         self.checks_flag.and_then(|flag| machine.store(flag, 1, 0));
+        if !self.is_open_mpi() {
+            machine.clear_after_mutexes(MPICH_HOLDER_BYTES);
+        }
         machine
     }
 

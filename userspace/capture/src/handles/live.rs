@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 
 use bprof_binary::x86::Process;
-use bprof_binary::{Address, FileOffset, Segment, SymbolKind};
+use bprof_binary::{Address, FileOffset, SymbolKind};
 use bprof_recording::ModuleId;
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,7 @@ use crate::proc;
 const PAGE_BYTES: usize = 4096;
 const MAX_KEPT_PAGES: usize = 256;
 /// Of a library's variables, so many pages are kept beyond those that were read.
-const KEPT_VARIABLE_PAGES: usize = 128;
+const KEPT_VARIABLE_PAGES: u64 = 128;
 const MAX_INSTRUCTION_BYTES: u64 = 15;
 
 /// What each file defines and imports, read once.
@@ -27,8 +27,13 @@ pub(super) struct Linkage {
     slots: RefCell<FxHashMap<ModuleId, FxHashMap<u64, String>>>,
 }
 
-/// Pages of a process by their addresses.
+/// Pages of a process by their addresses, each as [`without_final_zeros`] gives it.
 pub(super) type Pages = RefCell<FxHashMap<u64, Vec<u8>>>;
+
+/// A page without the zeros at its end, which are most of a library's variables.
+pub(super) fn without_final_zeros(page: &[u8]) -> Vec<u8> {
+    page[..page.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)].to_vec()
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Live<'a> {
@@ -49,15 +54,22 @@ impl Live<'_> {
         self.space.files().into_iter().find_map(|module| self.symbol(module, name))
     }
 
-    /// Reads the first of a library's variables, so that they are kept.
-    pub(super) fn keep_variables(&self, library: &Module) -> Option<()> {
-        let (bias, page_bytes) = (self.space.bias(library)?, PAGE_BYTES as u64);
-        let variables = library.binary.as_ref()?.loaded_segments().filter(|it| it.is_writable);
-        let pages = variables.flat_map(|Segment { addresses, .. }| {
-            (addresses.start / page_bytes * page_bytes..addresses.end).step_by(PAGE_BYTES)
-        });
-        (pages.take(KEPT_VARIABLE_PAGES))
-            .try_for_each(|page| self.read(page.wrapping_add(bias), &mut [0; PAGE_BYTES]))
+    /// Where a library's variables start, and how many pages of them are worth keeping.
+    pub(super) fn variables(&self, library: &Module) -> Option<(u64, u32)> {
+        let writable = library.binary.as_ref()?.loaded_segments().filter(|it| it.is_writable);
+        let (start, end) = (writable.map(|it| (it.addresses.start, it.end_in_memory)))
+            .reduce(|first, last| (first.0, last.1))?;
+        let start = start - start % PAGE_BYTES as u64;
+        let pages = end.checked_sub(start)?.div_ceil(PAGE_BYTES as u64).min(KEPT_VARIABLE_PAGES);
+        Some((start.wrapping_add(self.space.bias(library)?), pages as u32))
+    }
+
+    /// Reads those pages, so that they are kept.
+    pub(super) fn read_variables(&self, library: &Module) {
+        let (start, pages) = self.variables(library).unwrap_or_default();
+        for index in 0..u64::from(pages) {
+            self.read(start.wrapping_add(index * PAGE_BYTES as u64), &mut [0; PAGE_BYTES]);
+        }
     }
 
     /// Reads constants from their file, for when the process has gone.
@@ -109,12 +121,15 @@ impl Process for Live<'_> {
         };
         let mut kept = kept.borrow_mut();
         match kept.get(&address) {
-            Some(page) => buffer.copy_from_slice(page),
+            Some(page) => {
+                buffer.fill(0);
+                buffer.get_mut(..page.len())?.copy_from_slice(page);
+            }
             None => proc::read_memory(self.pid, address, buffer)
                 .or_else(|| self.read_constants(address, buffer))?,
         }
         if kept.len() < MAX_KEPT_PAGES {
-            kept.entry(address).or_insert_with(|| buffer.to_vec());
+            kept.entry(address).or_insert_with(|| without_final_zeros(buffer));
         }
         Some(())
     }

@@ -6,7 +6,9 @@ mod communicators;
 mod contexts;
 mod live;
 mod open_mpi_groups;
+mod queue;
 mod snapshots;
+mod worlds;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::Receiver;
@@ -26,6 +28,7 @@ use accessors::Library;
 use arrays::Answers;
 use contexts::Layouts;
 use live::{Linkage, Live, Pages};
+use queue::Queue;
 use snapshots::Piece;
 
 /// A size this near its handle is a field of the object that the handle points at.
@@ -42,7 +45,7 @@ type Reading = (Ticket, types::handle);
 pub(crate) enum Resolving {
     /// A process has got probes on this MPI library.
     Library(Arc<Image>, ModuleId),
-    /// A thread has used a handle for the first time, or is starting MPI.
+    /// A thread has used a handle for the first time, or is starting or ending MPI.
     Handle(Arc<Image>, types::handle_event),
     /// An array that needs handles which were not read yet, or the snapshot for the next question.
     Array(Box<RankArray>),
@@ -52,6 +55,7 @@ struct Resolver<'a> {
     bpf: &'a Bpf,
     sink: &'a Sink,
     sets: &'a [ProbeSet],
+    queue: Queue,
     /// The libraries for which the kernel knows where a datatype has its size.
     prepared: FxHashSet<ModuleId>,
     answers: Answers,
@@ -68,9 +72,10 @@ struct Resolver<'a> {
 pub(crate) fn run_resolver(work: Receiver<Resolving>, bpf: &Bpf, sink: &Sink, sets: &[ProbeSet]) {
     let linkage = Linkage::default();
     let (prepared, answers, layouts, snapshots, arrays, worlds) = Default::default();
+    let queue = Queue::new(work);
     let mut resolver =
-        Resolver { bpf, sink, sets, prepared, answers, layouts, snapshots, arrays, worlds };
-    for item in work {
+        Resolver { bpf, sink, sets, queue, prepared, answers, layouts, snapshots, arrays, worlds };
+    while let Some(item) = resolver.queue.next() {
         let (image, module, question) = match item {
             Resolving::Library(image, module) => (image, module, None),
             Resolving::Handle(image, event) => (image, ModuleId(event.file), Some(event)),
@@ -122,38 +127,6 @@ impl Resolver<'_> {
         self.prepared.insert(module);
         let offsets = &self.bpf.maps().size_offsets;
         offsets.update(&module.0.to_ne_bytes(), &offset.to_ne_bytes(), MapFlags::ANY).ok()
-    }
-
-    /// Tells the kernel where the objects are that it is to copy, and keeps the world once there is one.
-    fn prepare_process(
-        &mut self,
-        image: &Arc<Image>,
-        process: Live<'_>,
-        library: &Library<'_>,
-        address_space: u64,
-    ) {
-        if self.worlds.contains_key(&address_space) {
-            return;
-        }
-        let pools = &self.bpf.maps().pools;
-        for kind in [value_type::VALUE_COMMUNICATOR, value_type::VALUE_DATATYPE] {
-            let key = types::handle_key { address_space, r#type: kind.0, ..Default::default() };
-            if matches!(pools.lookup(bytes_of(&key), MapFlags::ANY), Ok(None))
-                && let Some(pool) = library.pool(kind)
-            {
-                pools.update(bytes_of(&key), bytes_of(&pool), MapFlags::ANY).ok();
-            }
-        }
-        let pages = Pages::default();
-        let keeping = Live { kept: Some(&pages), ..process };
-        if Library::new(&keeping, library.module.id)
-            .and_then(|it| it.read_world(&mut self.layouts))
-            .is_some()
-        {
-            keeping.keep_variables(library.module);
-            self.worlds.retain(|_, (image, _)| image.strong_count() > 0);
-            self.worlds.insert(address_space, (Arc::downgrade(image), pages));
-        }
     }
 
     /// Records what a handle is, and tells the kernel.

@@ -195,6 +195,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             ("freed_datatype", value_type::VALUE_FREED_DATATYPE),
             ("freed_communicator", value_type::VALUE_FREED_COMMUNICATOR),
             ("startup", value_type::VALUE_STARTUP),
+            ("shutdown", value_type::VALUE_SHUTDOWN),
             ("sum", value_type::VALUE_SUM),
             ("own", value_type::VALUE_OWN),
         ];
@@ -214,7 +215,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'a, I> {
             r#type: kind.0,
             range: rank_range::RANGE_PEERS,
         };
-        if matches!(word, "caller" | "stack" | "startup") {
+        if matches!(word, "caller" | "stack" | "startup" | "shutdown") {
             value.operand = whole(operand_source::SOURCE_RETURN_ADDRESS);
         } else if !self.takes("unknown") {
             value.operand = self.operand()?;

@@ -4,6 +4,7 @@ use super::{ARGUMENTS, Machine, memory};
 
 /// More than this is no accessor's work.
 const MAX_COPY_BYTES: u64 = 16 << 20;
+const MUTEX_BYTES: u64 = 40;
 
 impl Machine<'_> {
     /// `None` if `name` is not one of them, and otherwise its result if it could be run.
@@ -22,6 +23,10 @@ impl Machine<'_> {
                 Some(memory::THREAD_POINTER + 4096)
             }
             "pthread_equal" => Some((first == second).into()),
+            "pthread_mutex_lock" | "pthread_mutex_trylock" => {
+                let holder = first.wrapping_add(MUTEX_BYTES);
+                self.memory.store(holder, self.holder_bytes, 0).map(|()| 0)
+            }
             _ if name == "free" || name.starts_with("pthread_mutex") => Some(0),
             _ => return None,
         })

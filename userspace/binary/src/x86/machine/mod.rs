@@ -49,6 +49,8 @@ pub struct Machine<'a> {
     flags: Flags,
     ip: u64,
     steps: u64,
+    /// How many bytes after a mutex say who holds it.
+    holder_bytes: usize,
 }
 
 impl<'a> Machine<'a> {
@@ -64,6 +66,7 @@ impl<'a> Machine<'a> {
             flags,
             ip: 0,
             steps: 0,
+            holder_bytes: 0,
         }
     }
 
@@ -89,6 +92,12 @@ impl<'a> Machine<'a> {
     /// to memory that is neither in them nor was used before, within `reach` bytes.
     pub fn restore(&mut self, pieces: &'a [(u64, Vec<u8>)], reach: u64) {
         self.memory.restore(pieces, reach);
+    }
+
+    /// The machine gets any mutex at once, even one that a thread of the process holds. For a library that
+    /// notes the holder in the `bytes` after each mutex, this has those cleared, as the holder would leave them.
+    pub fn clear_after_mutexes(&mut self, bytes: usize) {
+        self.holder_bytes = bytes;
     }
 
     /// Zeroed memory of the machine's own, for arguments.
