@@ -89,6 +89,11 @@ impl Recorded {
         self
     }
 
+    /// The load balance by the program's own clocks. It rises when its lighter thread has to wait for a CPU.
+    fn balance(&self) -> f64 {
+        self.clocks[5]
+    }
+
     /// The sum of the gains of the findings of these kinds.
     fn gain(&self, kinds: &[&str]) -> f64 {
         self.findings.sum("potential_pct", |row| kinds.contains(&text(row, "kind")))
@@ -142,8 +147,7 @@ fn efficiency(recorded: &Recorded, metric: &str) -> f64 {
 fn ranks_that_wait_for_one() {
     let planted =
         assert_gains("mpi_imbalance", versions("mpi-ranks"), Clock::Path, "wait for rank 1");
-    // The ranks' work is as 1 to 3.
-    assert_near(efficiency(&planted, "mpi_load_balance"), 2.0 / 3.0, 0.08);
+    assert_near(efficiency(&planted, "mpi_load_balance"), planted.balance(), 0.08);
     let product =
         efficiency(&planted, "load_balance") * efficiency(&planted, "communication_efficiency");
     assert_near(efficiency(&planted, "parallel_efficiency"), product, 1e-9);
@@ -188,7 +192,7 @@ fn tiny_messages_among_large_ones_gain_nothing_from_packing() {
 fn threads_with_unequal_work() {
     let says = "region in parallel_loop (advice.c:";
     let planted = assert_gains("openmp_imbalance", versions("threads"), Clock::Path, says);
-    assert_near(efficiency(&planted, "openmp_load_balance"), 0.1 / 0.18, 0.1);
+    assert_near(efficiency(&planted, "openmp_load_balance"), planted.balance(), 0.08);
 }
 
 #[test]

@@ -2,9 +2,10 @@
  * Usage: advice PROGRAM planted|mended. The mended program is the planted one after the change that
  * a finding advises. Those whose names begin with "mpi" need ranks.
  *
- * It prints "clocks ELAPSED PATH CPU REST DATE". PATH is how long its steps would take with a CPU for every thread:
- * in each step, the longest that any thread computed or slept. CPU is that time of all threads.
- * REST is the elapsed time before and after the steps, and DATE is when they began.
+ * It prints "clocks ELAPSED PATH CPU REST DATE BALANCE". PATH is how long its steps would take with a CPU for every
+ * thread: in each step, the longest that any thread computed or slept. CPU is that time of all threads.
+ * REST is the elapsed time before and after the steps, and DATE is when they began. BALANCE is the mean over
+ * the most of the elapsed time that the ranks spent in compute(), or the first two threads in parallel_loop().
  */
 #include <fcntl.h>
 #include <mpi.h>
@@ -24,6 +25,8 @@ static char buffer[8 << 20];
 static double x[1024], y[1024];
 /* This rank's figures for the step under way, and the run's for the steps before. */
 static double step_path, step_cpu, path, cpu;
+/* For BALANCE. Unlike the others, it includes the waits for a CPU. */
+static double worked[2];
 
 /* Runs a statement in the main thread, and counts its CPU time. */
 #define TIMED(statement)                         \
@@ -52,7 +55,10 @@ static void end_step(void)
 
 static FRAME void compute(double seconds)
 {
+	double begun = omp_get_wtime();
+
 	TIMED(BURN(seconds));
+	worked[rank % 2] += omp_get_wtime() - begun;
 }
 
 /* Work that needs no CPU, so that a machine with two has room for the other rank's threads. */
@@ -69,12 +75,14 @@ static FRAME void parallel_loop(int iterations, double first, double second, int
 
 #pragma omp parallel reduction(max : longest) reduction(+ : all)
 	{
-		double start = cpu_seconds();
+		double start = cpu_seconds(), begun = omp_get_wtime();
 
 #pragma omp for schedule(static, chunk) nowait
 		for (int i = 0; i < iterations; i++)
 			BURN((i < iterations / 2 ? first : second) / (iterations / 2));
 		all = longest = cpu_seconds() - start;
+		if (omp_get_thread_num() < 2)
+			worked[omp_get_thread_num()] += omp_get_wtime() - begun;
 	}
 	step_path += longest;
 	step_cpu += all;
@@ -297,12 +305,15 @@ int main(int argc, char **argv)
 	}
 	double ended = omp_get_wtime();
 
-	if (uses_mpi)
+	if (uses_mpi) {
+		MPI_Allreduce(MPI_IN_PLACE, worked, 2, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 		MPI_Finalize();
+	}
+	double most = worked[0] > worked[1] ? worked[0] : worked[1];
 	double elapsed = omp_get_wtime() - start;
 
 	if (rank == 0)
-		printf("clocks %f %f %f %f %f\n", ended - begun, path, cpu, elapsed - (ended - begun),
-		       date.tv_sec + date.tv_nsec * 1e-9);
+		printf("clocks %f %f %f %f %f %f\n", ended - begun, path, cpu, elapsed - (ended - begun),
+		       date.tv_sec + date.tv_nsec * 1e-9, most ? (worked[0] + worked[1]) / 2 / most : 1);
 	return 0;
 }
