@@ -12,6 +12,7 @@ mod gauges;
 mod handles;
 mod launch;
 mod machine;
+mod priority;
 mod probes;
 mod proc;
 mod profiler;

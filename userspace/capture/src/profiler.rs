@@ -11,9 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::bpf::{Bpf, Settings};
 use crate::error::While;
 use crate::secrets::{KnownSecrets, Redactor};
-use crate::{Error, Launch, PerfEvent, ProbeSet, Scope, check, probes, session};
-
-const NICENESS: i32 = -10;
+use crate::{Error, Launch, PerfEvent, ProbeSet, Scope, check, priority, probes, session};
 
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,9 +106,7 @@ impl<'a> Profiler<'a> {
         let (_, most) =
             getrlimit(Resource::RLIMIT_NOFILE).while_trying_to("read the limit on open files")?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-        // A job keeps every core busy, and while we wait for one its events pile up and it may be paused.
-        // SAFETY: setpriority takes no pointers. If it is refused, we are only slower.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+        priority::run_before_the_job();
         // A launched command may load its match later, so that is only known at the end.
         if let Selection::Running(pids) = selection {
             probes::check_matches(&options.probes, pids)?;

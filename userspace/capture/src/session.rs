@@ -21,6 +21,7 @@ use crate::error::While;
 use crate::files::{AddressSpace, Modules, name_locations, run_unwinder};
 use crate::gauges::{self, Gauges, read_gauges};
 use crate::handles::run_resolver;
+use crate::priority::urgently;
 use crate::probes::{
     Budget, Indispensable, PauseBudget, Surroundings, TracepointBudget, Tracing, run_tracer,
 };
@@ -145,10 +146,12 @@ impl Session<'_> {
             overhead: options.overhead,
         };
         scope.spawn(move || run_unwinder(unwinding, modules, sink, &self.waiting_bytes));
-        scope.spawn(move || run_resolver(resolving, bpf, sink, &options.probes));
+        scope.spawn(move || {
+            urgently(bpf.pauses, || run_resolver(resolving, bpf, sink, &options.probes))
+        });
         let (gauges, rounds) = mpsc::channel();
         scope.spawn(move || read_gauges(rounds, bpf, sink, options.is_frugal));
-        scope.spawn(move || run_tracer(surroundings, tracing));
+        scope.spawn(move || urgently(bpf.pauses, || run_tracer(surroundings, tracing)));
         let describer = Describer::new(options.redact);
         let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1);
         let mut drain = Drain {
@@ -218,7 +221,7 @@ impl Session<'_> {
                     true => Stage::running_if(bpf.is_selected(launch.pid)),
                     false => Ok(Stage::Starting),
                 };
-                self.drain(drain, stage, supervise)
+                urgently(bpf.pauses, || self.drain(drain, stage, supervise))
             }
         }
     }

@@ -30,8 +30,6 @@ const MAX_LOADING: Duration = Duration::from_secs(10);
 /// than this, a pause is kept short by leaving part of the work until no process has paused for a while.
 const CROWD: usize = 16;
 const QUIET_TIME: Duration = Duration::from_secs(2);
-/// A paused thread keeps its CPU busy, and a node may have a hundred of them.
-const NICENESS_WITH_PAUSES: i32 = -20;
 
 /// Messages to the tracing thread.
 pub(crate) enum Tracing {
@@ -93,10 +91,6 @@ struct Tracer<'a> {
 
 /// Works until told to finish, and then detaches everything.
 pub(crate) fn run_tracer(with: Surroundings<'_>, messages: Receiver<Tracing>) {
-    if with.bpf.pauses {
-        // SAFETY: setpriority takes no pointers. It applies to this thread alone.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS_WITH_PAUSES) };
-    }
     let (processes, due, shed_for_later, untraced, last_hurried, unfinished) = Default::default();
     let mut tracer = Tracer {
         placer: Placer::new(with),
