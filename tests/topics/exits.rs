@@ -75,7 +75,9 @@ fn a_static_program_that_loads_a_library_is_not_taken_for_valgrind() {
     let program = build("static_with_plugin", "gcc -O2 -static -fopenmp static_with_plugin.c");
     let profile = profile();
     profile.launch("", &[&program]);
-    assert_eq!(profile.view("openmp").sum("count", |_| true), 5.0);
+    let regions = profile.view("openmp");
+    assert_eq!(regions.rows.len(), 1, "{regions:#?}");
+    assert_eq!(regions.sum("count", |_| true), 5.0);
     assert!(!profile.view("tree").notes.contains("only sampled"));
 }
 

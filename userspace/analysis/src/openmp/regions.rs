@@ -69,6 +69,17 @@ fn stem(name: &str) -> Option<String> {
     in_target.or(end.map(|end| &name[..end])).map(String::from)
 }
 
+/// Whether `callee` is the program's code, when `caller` belongs to a runtime that is linked into the
+/// program. Its other callees there are its own helpers, and a static C library.
+pub(super) fn is_body(caller: &Location, callee: &Location) -> bool {
+    // A body may have jumped to another function, so these callers tell too.
+    let runners = ["parallel", "thread_start", "task"];
+    let name = caller.function();
+    stem(callee.function()).is_some()
+        || (["GOMP_", "gomp_", "__kmp"].iter().any(|prefix| name.starts_with(prefix))
+            && runners.iter().any(|part| name.contains(part)))
+}
+
 /// Where a function that was found as a body begins.
 pub(super) fn site_of<'r>(run: &'r Run, node: &Node, function: usize) -> Option<&'r Location> {
     run.locations_of(node.stack(run.functions[function].site)).next()

@@ -6,7 +6,7 @@ use bprof_recording::{CallKind, Chunk, Completeness, Nanos};
 use rustc_hash::FxHashMap;
 
 use super::coverage::Coverage;
-use super::regions::{is_in_runtime, site_of};
+use super::regions::{is_body, is_in_runtime, site_of};
 use super::shape::{Passage, Shape};
 use super::survey::calls_in_order;
 use super::{Construct, Region, Role};
@@ -251,7 +251,14 @@ impl<'a> Placer<'a> {
         let index = self.stacks.len() as u32;
         let caller = stack.caller.map(|caller| self.shapes[caller as usize]).unwrap_or_default();
         self.stacks.push(stack);
-        self.shapes.push(caller.with_frame(index, self.categories[stack.location as usize]));
+        let is_linked_in =
+            |(runtime, _)| self.run.modules[self.top_of(runtime).module].is_executable;
+        let is_runtimes_own = caller.is_in_runtime
+            && caller.outer.runtime.is_some_and(is_linked_in)
+            && stack.caller.is_some_and(|it| !is_body(self.top_of(it), self.top_of(index)));
+        let category =
+            if is_runtimes_own { Category::Omp } else { self.categories[stack.location as usize] };
+        self.shapes.push(caller.with_frame(index, category));
         index
     }
 
