@@ -260,7 +260,7 @@ fn each_step_of_a_job_is_a_world_on_all_nodes_and_the_batch_script_is_no_rank() 
     let step =
         |steps| format!("srun --overlap --mpi=pmi2 --nodes 2 --ntasks 2 ./worlds {steps} 0.2");
     let job = cluster.submit(&format!(
-        "until [ -e go ]; do sleep 0.1; done; {}; {} & {}; wait; mpirun.mpich -n 2 -ppn 1 ./worlds 9 0.1",
+        "export SKIP_FINALIZE=1; until [ -e go ]; do sleep 0.1; done; {}; {} & {}; wait; mpirun.mpich -n 2 -ppn 1 ./worlds 9 0.1",
         step(3),
         step(5),
         step(7)
@@ -272,6 +272,11 @@ fn each_step_of_a_job_is_a_world_on_all_nodes_and_the_batch_script_is_no_rank() 
     profiler.wait_for("on 2 of 2 nodes");
     fs::write(profile.scratch().join("go"), "").unwrap();
     profiler.finish().succeeded();
+    // Every step has got past MPI_Init. Samples tell, since an attach may miss a process's first calls.
+    for world in 0..4 {
+        let functions = profile.view(&format!("functions --world {world} --top 400"));
+        assert!(functions.sum_named("time_s", "work") > 0.0, "{functions:?}");
+    }
 
     for _ in 0..2 {
         assert_eq!(

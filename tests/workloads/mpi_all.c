@@ -145,6 +145,8 @@ static void one_sided_and_files(void)
 
 	MPI_File_open(WORLD, "shared.dat", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
 	MPI_File_write_at_all(file, 800 * rank, out, 100, MPI_DOUBLE, &status);
+	/* A collective write need not wait for the others', and a read before rank 0's would be short. */
+	MPI_Barrier(WORLD);
 	MPI_File_read(file, in, 25, MPI_INT, &status);
 	MPI_File_close(&file);
 }

@@ -43,6 +43,8 @@ int main(int argc, char **argv)
 	}
 	if (other != MPI_COMM_NULL)
 		MPI_Comm_disconnect(&other);
-	MPI_Finalize();
+	/* Over TCP, MPICH 4.0 may hang in MPI_Finalize when one rank gets there late. */
+	if (!getenv("SKIP_FINALIZE"))
+		MPI_Finalize();
 	return 0;
 }
